@@ -1,0 +1,103 @@
+"""The only file that touches names which CVXPY and cvxpylayers do not make public.
+
+`tests/test_dependencies.py` pins what each of them does.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+from cvxpy.atoms.affine.affine_atom import AffAtom
+from cvxpy.atoms.affine.binary_operators import DivExpression
+from cvxpy.atoms.affine.concatenate import Concatenate
+from cvxpy.atoms.affine.diag import diag_mat, diag_vec
+from cvxpy.atoms.affine.hstack import Hstack
+from cvxpy.atoms.affine.index import index, special_index
+from cvxpy.atoms.affine.promote import Promote
+from cvxpy.atoms.affine.unary_operators import NegExpression
+from cvxpy.atoms.affine.vstack import Vstack
+from cvxpy.atoms.affine.wraps import Wrap
+from cvxpy.atoms.atom import Atom
+from cvxpy.atoms.elementwise.elementwise import Elementwise
+from cvxpy.constraints import Equality, Inequality
+from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
+
+__all__ = [
+    "CLARABEL_STATUSES",
+    "AffAtom",
+    "Atom",
+    "Concatenate",
+    "ConeProgram",
+    "DivExpression",
+    "Elementwise",
+    "Equality",
+    "Hstack",
+    "Inequality",
+    "NegExpression",
+    "Promote",
+    "Vstack",
+    "Wrap",
+    "diag_mat",
+    "diag_vec",
+    "index",
+    "jacobians",
+    "moreau_statuses",
+    "special_index",
+]
+
+CLARABEL_STATUSES: dict[str, str] = CLARABEL.STATUS_MAP
+
+
+def jacobians(atom: Any, values: list[np.ndarray]) -> list[Any]:
+    """For each argument, the (argument size x atom size) derivative in column-major order.
+
+    It is None at the edge of the atom's domain.
+    """
+    return list(atom._grad(values))
+
+
+def moreau_statuses(layer: Any) -> list[str]:
+    """The status of each instance in a layer's last call."""
+    status = layer.ctx.solver_ctx.get_torch_solver("cpu").info.status
+    return [each.name for each in (status if isinstance(status, list) else [status])]
+
+
+@dataclass(frozen=True)
+class ConeProgram:
+    """A DPP problem as Clarabel takes it: min x'Px / 2 + q'x + d with `A x + b` in the cones.
+
+    Each matrix here maps the stacked parameters (column-major, then a 1) to the problem's numbers.
+    """
+
+    linear: sp.csr_array  # To [q, d].
+    constraint: sp.csr_array  # To the nonzeros of [A, b], by columns.
+    constraint_pattern: tuple[np.ndarray, np.ndarray, tuple[int, int]]  # indices, indptr, shape
+    quadratic: sp.csr_array | None
+    quadratic_pattern: Any
+    cones: Any  # Their dimensions.
+    parameters: list[tuple[cp.Parameter, int]]  # Each with its place in the stack.
+    variables: dict[int, int]  # From a variable's id to its place in x.
+
+    @staticmethod
+    def of(problem: cp.Problem) -> "ConeProgram":
+        """Compile a problem whose parameters all have values. CVXPY reuses the work in `solve`."""
+        data, chain, _ = problem.get_problem_data(cp.CLARABEL, canon_backend="COO")
+        program, renamed = data["param_prob"], chain.compose_var_id_map()
+        places = {v.id: renamed.get(v.id, [v.id])[0] for v in problem.variables()}
+        quadratic = program.reduced_P.reduced_mat
+        return ConeProgram(
+            sp.csr_array(program.q),
+            sp.csr_array(program.reduced_A.reduced_mat),
+            program.reduced_A.problem_data_index,
+            None if quadratic is None else sp.csr_array(quadratic),
+            program.reduced_P.problem_data_index,
+            data["dims"],
+            [(p, program.param_id_to_col[p.id]) for p in program.parameters],
+            {old: program.var_id_to_col[new] for old, new in places.items()},
+        )
+
+    def clarabel_cones(self) -> list[Any]:
+        """The cones, as Clarabel's objects."""
+        return list(dims_to_solver_cones(self.cones))

@@ -1,0 +1,1 @@
+"""The geometry of uncertainty sets, one file per set."""

@@ -1,0 +1,283 @@
+"""Intersections, unions and Minkowski sums of sets."""
+
+from collections.abc import Mapping
+from itertools import product
+from math import prod
+from typing import Any, ClassVar, Self
+
+import cvxpy as cp
+import numpy as np
+
+from lropt_dsl.arrays import Array, Shape
+from lropt_dsl.errors import DataError
+from lropt_dsl.sets.base import Contexts, Sample, UncertaintySet, best
+from lropt_dsl.sets.convex_set import ConvexSet
+from lropt_dsl.sets.directions import Constraints, Directions
+from lropt_dsl.sets.programs import is_inhabited
+from lropt_dsl.sets.scenarios import Scenarios
+
+PARTS = 10_000
+
+
+class Combination(UncertaintySet):
+    """A set made of others. The arrays of member i are named `"i.center"` and so on.
+
+    Resizing changes the members whose radius came from data. If there are none, it changes those
+    with a radius, and leaves supports (bounds, polyhedra, convex sets) as they are.
+    """
+
+    operator: ClassVar[str]
+    members: tuple[UncertaintySet, ...]
+    sized: tuple[int, ...]  # The members that `scaled` changes.
+
+    def __init__(self, *members: UncertaintySet) -> None:
+        joined: list[UncertaintySet] = []
+        for member in members:
+            if not isinstance(member, UncertaintySet):
+                raise DataError(f"{self.operator} joins two sets, but one side is {member!r}.")
+            joined += member.members if isinstance(member, type(self)) else [member]
+        self._set(members=tuple(joined), sized=_sized(joined, from_data=False))
+
+    def __repr__(self) -> str:
+        return f"({f' {self.operator} '.join(map(repr, self.members))})"
+
+    @property
+    def omits_shape(self) -> bool:
+        return any(member.omits_shape for member in self.members)
+
+    @property
+    def omits_size(self) -> bool:
+        return any(member.omits_size for member in self.members)
+
+    def natural_shape(self) -> Shape | None:
+        shapes = (member.natural_shape() for member in self.members)
+        return next((shape for shape in shapes if shape is not None), None)
+
+    def fit(self, shape: Shape, sample: Sample | None) -> UncertaintySet:
+        members = tuple(member.fit(shape, sample) for member in self.members)
+        sized = _sized(list(self.members), True) if sample and self.omits_size else self.sized
+        return self._with(members=members, sized=sized, shape=shape)
+
+    def _named(self, each: list[Mapping[str, Any]]) -> dict[str, Any]:
+        return {f"{i}.{name}": value for i, own in enumerate(each) for name, value in own.items()}
+
+    def _own(self, i: int, arrays: Mapping[str, Any]) -> dict[str, Any]:
+        return {k.split(".", 1)[1]: v for k, v in arrays.items() if k.startswith(f"{i}.")}
+
+    def arrays(self) -> dict[str, Any]:
+        return self._named([member.arrays() for member in self.members])
+
+    def replace(self, arrays: Mapping[str, Any]) -> Self:
+        members = (m.replace(self._own(i, arrays)) for i, m in enumerate(self.members))
+        return self._with(members=tuple(members))
+
+    def structure(self) -> tuple[Any, ...]:
+        return (type(self), *(member.structure() for member in self.members))
+
+    @property
+    def size_fields(self) -> tuple[str, ...]:
+        return tuple(f"{i}.{name}" for i in self.sized for name in self.members[i].size_fields)
+
+    def scaled(self, factor: float) -> UncertaintySet:
+        if not self.sized:
+            return super().scaled(factor)
+        members = (m.scaled(factor) if i in self.sized else m for i, m in enumerate(self.members))
+        return self._with(members=tuple(members))
+
+    @property
+    def contexts(self) -> tuple[cp.Parameter, ...]:
+        return tuple(dict.fromkeys(z for member in self.members for z in member.contexts))
+
+    @property
+    def predictors(self) -> tuple[Any, ...]:
+        return tuple(member.predictors for member in self.members)
+
+    def predict(self, contexts: Contexts) -> dict[str, Array]:
+        return self._named([member.predict(contexts) for member in self.members])
+
+    def at(self, arrays: Mapping[str, Array]) -> UncertaintySet:
+        members = (m.at(self._own(i, arrays)) for i, m in enumerate(self.members))
+        return self._with(members=tuple(members)) if arrays else self
+
+    def check(self) -> None:
+        for member in self.members:
+            member.check()
+
+    def parts(self) -> list[UncertaintySet]:
+        each = [member.parts() for member in self.members]
+        if (count := prod(map(len, each))) > PARTS:
+            raise DataError(
+                f"The set splits into {count:,} convex parts, past the limit of {PARTS:,}. "
+                "Combine fewer unions, or use fewer balls or scenarios."
+            )
+        return [self._with(members=members) for members in product(*each)] if count > 1 else [self]
+
+    def _member_scores(self, points: Array) -> list[Array]:
+        return [
+            member.scores(points)
+            if i in self.sized
+            else np.where(member.includes(points), 0, np.inf)
+            for i, member in enumerate(self.members)
+        ]
+
+
+def _sized(members: list[UncertaintySet], from_data: bool) -> tuple[int, ...]:
+    if from_data:
+        return tuple(i for i, member in enumerate(members) if member.omits_size)
+    sizable = [i for i, member in enumerate(members) if member.size_fields]
+    balls = [
+        i
+        for i in sizable
+        if any(name.endswith("radius") for name in members[i].size_fields)
+        and not getattr(members[i], "is_support", False)
+    ]
+    return tuple(balls or sizable[:1])
+
+
+def _largest(
+    sets: list[UncertaintySet], directions: Directions, constraints: Constraints
+) -> cp.Expression:
+    bound = cp.Variable(directions.count)
+    for member in sets:
+        constraints.append(member.support(directions, constraints) <= bound)
+    return bound
+
+
+class Union(Combination):
+    """The points that lie in any member: `a | b`."""
+
+    operator = "|"
+
+    def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
+        return _largest(list(self.members), directions, constraints)
+
+    def parts(self) -> list[UncertaintySet]:
+        return [part for member in self.members for part in member.parts()]
+
+    def finite_points(self) -> Array | None:
+        return _stacked([member.finite_points() for member in self.members])
+
+    def vertices(self, limit: int) -> Array | None:
+        return _stacked([member.vertices(limit) for member in self.members])
+
+    def middle(self) -> Array:
+        return np.mean([member.middle() for member in self.members], axis=0)
+
+    def maximize(self, directions: Array) -> tuple[Array, Array]:
+        return best([member.maximize(directions) for member in self.members])
+
+    def scores(self, points: Array) -> Array:
+        return np.min(self._member_scores(points), axis=0)
+
+    def includes(self, points: Array) -> Array:
+        return np.any([member.includes(points) for member in self.members], axis=0)
+
+
+def _stacked(each: list[Any]) -> Array | None:
+    return None if any(points is None for points in each) else np.vstack(each)
+
+
+class Intersection(Combination):
+    """The points that lie in every member: `a & b`."""
+
+    operator = "&"
+
+    def fit(self, shape: Shape, sample: Sample | None) -> UncertaintySet:
+        fitted = super().fit(shape, sample)
+        fixed = not (fitted.contexts or self.omits_size or _has_parameters(fitted))
+        points = fitted.finite_points() if fixed else None
+        if points is None or not len(points):
+            return fitted
+        return Scenarios(points.reshape(-1, *shape)).fit(shape, None)
+
+    def check(self) -> None:
+        super().check()
+        self._check_by_solving()
+
+    def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
+        parts = self.parts()
+        if len(parts) > 1:  # The hull of an intersection is not the intersection of the hulls.
+            return _largest(parts, directions, constraints)
+        # It is the least sum of the members' supports, over the ways to split each direction.
+        rest, total = directions.dense(), 0
+        for member in self.members[1:]:
+            share = cp.Variable(rest.shape)
+            total, rest = total + member.support(Directions.of(share), constraints), rest - share
+        return total + self.members[0].support(Directions.of(rest), constraints)
+
+    def membership(self, point: cp.Expression) -> Constraints:
+        return [constraint for member in self.members for constraint in member.membership(point)]
+
+    def finite_points(self) -> Array | None:
+        for member in self.members:
+            if (points := member.finite_points()) is not None:
+                return points[self.includes(points)]
+        return None
+
+    def vertices(self, limit: int) -> Array | None:
+        if (points := self.finite_points()) is not None:
+            return points
+        parts = self.parts()
+        if len(parts) > 1:
+            return _stacked([part.vertices(limit) for part in parts if is_inhabited(part)])
+        convex = ConvexSet(lambda u: self.membership(u)).fit((self.dimension,), None)
+        return convex.vertices(limit)
+
+    def middle(self) -> Array:
+        center = self.members[self.sized[0]].middle() if self.sized else None
+        inside = center is not None and self.includes(center[None])[0]
+        return np.asarray(center) if inside else super().middle()
+
+    def scores(self, points: Array) -> Array:
+        return np.max(self._member_scores(points), axis=0)
+
+    def includes(self, points: Array) -> Array:
+        return np.all([member.includes(points) for member in self.members], axis=0)
+
+
+def _has_parameters(combined: UncertaintySet) -> bool:
+    return any(isinstance(array, cp.Expression) for array in combined.arrays().values())
+
+
+class MinkowskiSum(Combination):
+    """The sums of one point from each member: `a + b`."""
+
+    operator = "+"
+
+    def fit(self, shape: Shape, sample: Sample | None) -> UncertaintySet:
+        if sample and sum(member.omits_shape for member in self.members) > 1:
+            raise DataError(
+                "Two members of a sum take their center or scale from the data, which would count "
+                "it twice. Give center and scale to all members but one."
+            )
+        return super().fit(shape, sample)
+
+    def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
+        return sum(member.support(directions, constraints) for member in self.members)
+
+    def level(self, directions: Directions, constraints: Constraints) -> cp.Expression:
+        return sum(member.level(directions, constraints) for member in self.members)
+
+    def membership(self, point: cp.Expression) -> Constraints:
+        shares = [cp.Variable(point.size) for _ in self.members]
+        each = (member.membership(v) for member, v in zip(self.members, shares, strict=True))
+        return [point == sum(shares), *(constraint for own in each for constraint in own)]
+
+    def finite_points(self) -> Array | None:
+        return _sums([member.finite_points() for member in self.members], PARTS)
+
+    def vertices(self, limit: int) -> Array | None:
+        return _sums([member.vertices(limit) for member in self.members], limit)
+
+    def middle(self) -> Array:
+        return np.sum([member.middle() for member in self.members], axis=0)
+
+    def maximize(self, directions: Array) -> tuple[Array, Array]:
+        values, points = zip(*(member.maximize(directions) for member in self.members), strict=True)
+        return np.sum(values, axis=0), np.sum(points, axis=0)
+
+
+def _sums(each: list[Any], limit: int) -> Array | None:
+    if any(points is None for points in each) or prod(map(len, each)) > limit:
+        return None
+    return np.array([sum(points) for points in product(*each)])

@@ -1,0 +1,285 @@
+"""What every uncertainty set provides."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+import cvxpy as cp
+import numpy as np
+
+from lropt_dsl.arrays import Array, Shape, dense, finite
+from lropt_dsl.errors import DataError, EmptySetError
+from lropt_dsl.sets import programs
+from lropt_dsl.sets.directions import Constraints, Directions
+
+Contexts = Mapping[cp.Parameter, Array]  # Values of context parameters, one row per instance.
+
+
+@dataclass(frozen=True)
+class Sample:
+    """The rows from which a set takes what its definition omits."""
+
+    rows: Array  # Flat: one row per observation.
+    contexts: Contexts
+    seed: int
+    learn: Callable[["UncertaintySet", Shape, "Sample"], "UncertaintySet"]  # For contextual sets.
+
+
+class UncertaintySet:
+    """An immutable set of values for an uncertain parameter.
+
+    Sets combine as `a & b` (intersection), `a | b` (union) and `a + b` (Minkowski sum).
+    """
+
+    fields: ClassVar[tuple[str, ...]] = ()  # The attributes that hold its defining arrays.
+    shape: Shape | None = None  # Of its points. None until everything omitted is filled in.
+    origin: Any = None  # How a parameter fitted it, if one did. Copies keep it.
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        raise AttributeError(
+            f"Sets are immutable, so {name} cannot be assigned. Build a new set, or use .scaled(), "
+            "and assign it to the parameter's .uncertainty_set."
+        )
+
+    def _set(self, **attributes: Any) -> None:
+        vars(self).update(attributes)
+
+    def _with(self, **attributes: Any) -> Self:
+        """A copy with other attributes, unchecked. Cached values, named `_...`, are dropped."""
+        other = copy.copy(self)
+        for name in [name for name in vars(other) if name.startswith("_")]:
+            del vars(other)[name]
+        other._set(**attributes)
+        return other
+
+    def __repr__(self) -> str:
+        shown = (f"{name}={_brief(value)}" for name, value in self.arrays().items())
+        return f"{type(self).__name__}({', '.join(shown)})"
+
+    # Combining sets
+
+    def __and__(self, other: "UncertaintySet") -> "UncertaintySet":
+        from lropt_dsl.sets.algebra import Intersection
+
+        return Intersection(self, other)
+
+    def __or__(self, other: "UncertaintySet") -> "UncertaintySet":
+        from lropt_dsl.sets.algebra import Union
+
+        return Union(self, other)
+
+    def __add__(self, other: "UncertaintySet") -> "UncertaintySet":
+        from lropt_dsl.sets.algebra import MinkowskiSum
+
+        return MinkowskiSum(self, other)
+
+    # Completing a definition
+
+    @property
+    def omits_shape(self) -> bool:
+        """Whether `fit` reads the data."""
+        return False
+
+    @property
+    def omits_size(self) -> bool:
+        """Whether the size is left to be calibrated."""
+        return False
+
+    def natural_shape(self) -> Shape | None:
+        """The shape of its points, if its arguments tell."""
+        return self.shape
+
+    def fit(self, shape: Shape, sample: Sample | None) -> "UncertaintySet":
+        """The set for a parameter of this shape, with what was omitted filled in."""
+        raise NotImplementedError
+
+    def concrete(self) -> Any:
+        """The set with omissions taken from the unit ball, and parameters at their values."""
+        result: UncertaintySet = self
+        if self.shape is None:
+            if (shape := self.natural_shape()) is None:
+                raise DataError(
+                    f"{self!r} has no dimension yet. Give it a center, or give it to an "
+                    "UncertainParameter and use that parameter's .region()."
+                )
+            result = self.fit(shape, None)
+        arrays = result.arrays().items()
+        values = {name: dense(array) for name, array in arrays if isinstance(array, cp.Expression)}
+        return result.replace(values) if values else result
+
+    @property
+    def dimension(self) -> int:
+        """The number of entries in a point."""
+        return int(np.prod(self.concrete().shape if self.shape is None else self.shape))
+
+    # Defining arrays. A counterpart replaces some by CVXPY parameters, and is then reused.
+
+    def arrays(self) -> dict[str, Any]:
+        """The arrays that define the set, by name."""
+        return {
+            name: getattr(self, name) for name in self.fields if getattr(self, name) is not None
+        }
+
+    def replace(self, arrays: Mapping[str, Any]) -> Self:
+        """A copy with some of its arrays replaced, unchecked."""
+        return self._with(**arrays)
+
+    def structure(self) -> tuple[Any, ...]:
+        """Everything but its arrays that a counterpart depends on."""
+        return (type(self), self.shape)
+
+    @property
+    def size_fields(self) -> tuple[str, ...]:
+        """The arrays that `scaled` changes. Each is affine in the factor."""
+        return ()
+
+    def scaled(self, factor: float) -> "UncertaintySet":
+        """The set stretched about its center by `factor`."""
+        raise DataError(f"A {type(self).__name__} has no size to change. Use a set with a radius.")
+
+    # Context. A contextual set overrides these.
+
+    @property
+    def contexts(self) -> tuple[cp.Parameter, ...]:
+        """The context parameters on which the set depends."""
+        return ()
+
+    @property
+    def predictors(self) -> tuple[Any, ...]:
+        """The fitted models behind `predict`, which are hashable and never change."""
+        return ()
+
+    def predict(self, contexts: Contexts) -> dict[str, Array]:
+        """The arrays that depend on the context, with one row per instance."""
+        return {}
+
+    def at(self, arrays: Mapping[str, Array]) -> "UncertaintySet":
+        """The concrete set for one row of `predict`."""
+        return self
+
+    def scores_given(self, points: Array, predicted: Mapping[str, Array]) -> Array:
+        """`scores`, with each point in the set for its own row of `predict`."""
+        sets = (self.at({k: v[i] for k, v in predicted.items()}) for i in range(len(points)))
+        return np.array(
+            [s.concrete().scores(p[None])[0] for s, p in zip(sets, points, strict=True)]
+        )
+
+    # Geometry, for the counterpart
+
+    def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
+        """An upper bound on `max over u of direction @ u` for each direction, tight at an optimum.
+
+        The bound is affine, in new variables whose constraints are appended to `constraints`.
+        """
+        raise NotImplementedError
+
+    def level(self, directions: Directions, constraints: Constraints) -> cp.Expression:
+        """`direction @ u`, with the constraints that make it the same for every u in the set."""
+        highest = self.support(directions, constraints)
+        constraints.append(highest + self.support(-directions, constraints) <= 0)
+        return highest
+
+    def membership(self, point: cp.Expression) -> Constraints:
+        """The constraints that put a flat point in the set. For convex sets only."""
+        raise NotImplementedError
+
+    def parts(self) -> list["UncertaintySet"]:
+        """Convex sets whose union is the set."""
+        return [self]
+
+    def finite_points(self) -> Array | None:
+        """Its flat points, if it is a finite list."""
+        return None
+
+    def vertices(self, limit: int) -> Array | None:
+        """At most `limit` flat points of the set whose hull contains it, if there are such."""
+        return None
+
+    def projected(self, entries: Array) -> "UncertaintySet":
+        """A set that allows the same values of `entries`, perhaps with fewer vertices."""
+        return self
+
+    def blocks(self, entries: Array) -> Array:
+        """A label for each entry, such that entries with different labels range independently."""
+        return np.zeros_like(entries)
+
+    def nonzeros(self) -> Array | None:
+        """The entries that are not zero throughout the set, if it is known to be sparse."""
+        return None
+
+    def check(self) -> None:
+        """Refuse a set that is empty at its parameters' current values."""
+
+    def _check_by_solving(self) -> None:
+        concrete = self.concrete()
+        if not vars(concrete).get("_inhabited"):
+            if not any(programs.is_inhabited(part) for part in concrete.parts()):
+                raise EmptySetError(
+                    f"{self!r} is empty, so its constraints would hold for any decision. "
+                    "Loosen the conditions that contradict each other."
+                )
+            concrete._set(_inhabited=True)
+
+    # Geometry, in numbers. These take flat points, and need a concrete set.
+
+    def maximize(self, directions: Array) -> tuple[Array, Array]:
+        """The largest `direction @ u`, and a u that attains it, for each row of `directions`."""
+        return best([programs.maximize(part, directions) for part in self.parts()])
+
+    def scores(self, points: Array) -> Array:
+        """For each point, the least factor by which the set must be scaled to contain it."""
+        low, high = self.scaled(0).parts(), self.parts()
+        return np.min([programs.scores(*pair, points) for pair in zip(low, high, strict=True)], 0)
+
+    def includes(self, points: Array) -> Array:
+        """Whether each point is in the set."""
+        return np.any([programs.includes(part, points) for part in self.parts()], axis=0)
+
+    def middle(self) -> Array:
+        """A central flat point: the center, if the set has one."""
+        axes = np.eye(self.dimension)
+        values, points = self.maximize(np.vstack([axes, -axes]))
+        if not np.isfinite(values).all():
+            raise DataError(f"{self!r} is unbounded, so it has no center. Bound every entry.")
+        return points.mean(axis=0)
+
+    # For users
+
+    def contains(self, points: Any) -> Any:
+        """Whether a point is in the set; for rows of points, an array of answers."""
+        concrete, array = self.concrete(), dense(finite(points, "points"))
+        if concrete.shape not in (array.shape, array.shape[1:]):
+            raise DataError(
+                f"points has shape {array.shape}. Give one point of shape {concrete.shape}, or one "
+                "such point per row."
+            )
+        inside = concrete.includes(array.reshape(-1, concrete.dimension))
+        return bool(inside[0]) if array.shape == concrete.shape else inside
+
+
+def best(candidates: list[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """Row by row, the largest of several results of `maximize`."""
+    values, points = map(np.array, zip(*candidates, strict=True))
+    winner, rows = values.argmax(axis=0), np.arange(values.shape[1])
+    return values[winner, rows], points[winner, rows]
+
+
+def argument(value: Any, name: str) -> Any:
+    """An optional argument that may be an array or an expression in CVXPY parameters."""
+    if not isinstance(value, cp.Expression):
+        return None if value is None else finite(value, name)
+    if value.variables() or any(hasattr(leaf, "uncertainty_set") for leaf in value.parameters()):
+        raise DataError(
+            f"{name} depends on a decision or an uncertain parameter. Give numbers or a "
+            "cp.Parameter, and put any other term in the model itself."
+        )
+    return value if value.parameters() else finite(value.value, name)
+
+
+def _brief(value: Any) -> str:
+    if isinstance(value, np.ndarray | float) and np.size(value) <= 6:
+        return " ".join(np.array2string(np.asarray(value), precision=4, separator=", ").split())
+    if isinstance(value, cp.Expression):
+        return value.name()
+    return f"<{' x '.join(map(str, value.shape))} array>"

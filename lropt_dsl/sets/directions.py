@@ -1,0 +1,160 @@
+"""Many sparse directions at once: the argument of every support function."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from lropt_dsl.arrays import Array, distinct, gather, summing
+from lropt_dsl.errors import ModelError
+from lropt_dsl.sets.affine import Affine, proportional_rows
+from lropt_dsl.sets.scale import Scale
+
+Constraints = list[cp.Constraint]
+DENSE_ENTRIES = 20_000_000
+
+
+@dataclass(frozen=True)
+class Directions:
+    """A `count x dimension` matrix, affine in the decisions, by its nonzeros in row-major order.
+
+    Methods that need new variables append the constraints on them to `constraints`.
+    """
+
+    count: int
+    dimension: int
+    row: Array
+    column: Array
+    entries: Affine
+
+    @staticmethod
+    def of(matrix: cp.Expression) -> "Directions":
+        """Every entry of a dense CVXPY matrix."""
+        row, column = np.divmod(np.arange(matrix.size), matrix.shape[1])
+        return Directions(*matrix.shape, row, column, Affine.of(cp.vec(matrix, order="C")))
+
+    def __neg__(self) -> "Directions":
+        flipped = self.entries.mapped(-sp.eye_array(len(self.row), format="csr"))
+        return Directions(self.count, self.dimension, self.row, self.column, flipped)
+
+    def dense(self) -> cp.Expression:
+        """The whole matrix, zeros included."""
+        check_dense(self.count, self.dimension)
+        spread = summing(self.row + self.column * self.count, self.count * self.dimension)
+        shape = (self.count, self.dimension)
+        return cp.reshape(self.entries.mapped(spread).expression(), shape, order="F")
+
+    def dot(self, point: Any, constraints: Constraints) -> cp.Expression:
+        """Each direction's inner product with a flat point."""
+        weights, source = gather(point, self.column), np.arange(len(self.row))
+        return self._sums(self.row, self.count, source, weights, constraints).expression()
+
+    def through(self, scale: Scale, constraints: Constraints) -> "Directions":
+        """`directions @ scale`."""
+        if not (scale.diagonal or isinstance(scale.entries, cp.Expression)):
+            return self._times(scale.matrix())
+        check_dense(1, int(scale.lengths(self.column).sum()))
+        source, column, weights = scale.pairs(self.column)
+        places, target = distinct(self.row[source] * scale.shape[1] + column)
+        entries = self._sums(target, len(places), source, weights, constraints)
+        row, column = np.divmod(places, scale.shape[1])
+        return Directions(self.count, scale.shape[1], row, column, entries)
+
+    def _times(self, matrix: sp.csr_array) -> "Directions":
+        """`directions @ matrix`, as one sparse product over all basis elements."""
+        old, width, columns = self.entries.matrix.tocoo(), len(self.entries.sign), matrix.shape[1]
+        keys, key = distinct(self.row[old.row] * width + old.col)
+        left = sp.csr_array((old.data, (key, self.column[old.row])), (len(keys), self.dimension))
+        longest = int(np.diff(matrix.indptr).max(initial=0))
+        check_dense(1, int(np.minimum(np.diff(left.indptr).astype(int) * longest, columns).sum()))
+        new = (left @ matrix).tocoo()
+        row, element = np.divmod(keys[new.row], width)
+        places, place = distinct(row * columns + new.col)
+        product = sp.csr_array((new.data, (place, element)), shape=(len(places), width))
+        entries = Affine(product, self.entries.basis, self.entries.sign)
+        return Directions(self.count, columns, *np.divmod(places, columns), entries)
+
+    def _sums(
+        self, target: Array, count: int, source: Array, weights: Any, constraints: Constraints
+    ) -> Affine:
+        """Add `weights[i] * entries[source[i]]` into `target[i]`."""
+        if isinstance(weights, cp.Expression):
+            entries = gather(self.entries.without_parameters(constraints), source)
+            return Affine.of(summing(target, count) @ cp.multiply(weights, entries))
+        linear = sp.csr_array((weights, (target, source)), shape=(count, len(self.row)))
+        return self.entries.mapped(linear)
+
+    def norms(self, q: float, constraints: Constraints) -> cp.Expression:
+        """An upper bound on each direction's q-norm, tight at an optimum."""
+        lengths = np.bincount(self.row, minlength=self.count)
+        if q == 1 or lengths.max(initial=0) <= 1:
+            return self.entries.magnitudes(constraints, summing(self.row, self.count))
+        varies = np.bincount(self.row, self.entries.varies(), self.count) > 0
+        fixed = ~varies[self.row]
+        constant = row_norms(self.row[fixed], self.entries.offset[fixed], self.count, q)
+        if not varies.any():
+            return cp.Constant(constant)
+        rows = np.flatnonzero(varies)
+        kept, group, factor = proportional_rows(self._by_row()[rows])
+        bounds = self._select(rows[kept])._cones(q, constraints)
+        shared = sp.csr_array((factor, (rows, group)), shape=(self.count, len(kept)))
+        return shared @ bounds + constant
+
+    def _by_row(self) -> sp.csr_array:
+        """One row per direction, with a column for each coordinate and basis element."""
+        matrix = self.entries.matrix
+        columns = self.column.repeat(np.diff(matrix.indptr)) * matrix.shape[1] + matrix.indices
+        pointers = matrix.indptr[self.row.searchsorted(np.arange(self.count + 1))]
+        shape = (self.count, self.dimension * matrix.shape[1])
+        return sp.csr_array((matrix.data, columns, pointers), shape=shape)
+
+    def _select(self, rows: Array) -> "Directions":
+        """The directions at some increasing `rows`."""
+        if len(rows) == self.count:
+            return self
+        keep = np.flatnonzero(np.isin(self.row, rows))
+        row = rows.searchsorted(self.row[keep])
+        return Directions(len(rows), self.dimension, row, self.column[keep], self.entries[keep])
+
+    def _cones(self, q: float, constraints: Constraints) -> cp.Expression:
+        bound = cp.Variable(self.count)
+        if q == 2:
+            lengths = np.bincount(self.row)
+            for length in np.unique(lengths):  # CVXPY takes cones of one size in one constraint.
+                same = lengths == length
+                entries = (
+                    self.entries if same.all() else self.entries[np.flatnonzero(same[self.row])]
+                )
+                columns = cp.reshape(entries.expression(), (length, same.sum()), order="F")
+                constraints.append(cp.SOC(gather(bound, np.flatnonzero(same)), columns, axis=0))
+            return bound
+        entries, each = self.entries.expression(), gather(bound, self.row)
+        if q == np.inf:
+            constraints += [entries <= each, -each <= entries]
+        else:  # ||a||_q <= t when |a_j| <= s_j^(1/q) t^(1 - 1/q) and the s_j add up to t.
+            share = cp.Variable(len(self.row))
+            constraints.append(cp.PowCone3D(share, each, entries, 1 / q))
+            constraints.append(summing(self.row, self.count) @ share == bound)
+        return bound
+
+
+def row_norms(row: Array, entries: Array, count: int, q: float) -> Array:
+    """The q-norm of each row of a matrix given by its nonzeros."""
+    top = np.zeros(count)
+    np.maximum.at(top, row, abs(entries))
+    if q == np.inf:
+        return top
+    ratio = abs(entries) / np.where(top > 0, top, 1)[row]
+    return top * np.bincount(row, ratio**q, count) ** (1 / q)
+
+
+def check_dense(rows: int, columns: int) -> None:
+    """Refuse a counterpart that needs a dense block past the size limit."""
+    if rows * columns > DENSE_ENTRIES:
+        raise ModelError(
+            f"This set needs a dense block of {rows:,} x {columns:,} entries, past the limit of "
+            f"{DENSE_ENTRIES:,}. Use a Box, Ellipsoidal or Budget set with an entry-by-entry "
+            "scale, or split the parameter into independent ones."
+        )

@@ -1,0 +1,70 @@
+"""Questions about a convex set that has no closed form, answered by small convex programs."""
+
+import warnings
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from lropt_dsl.arrays import Array
+from lropt_dsl.errors import SolveError
+
+
+def optimum(problem: cp.Problem) -> float:
+    """The optimal value, which is infinite for an infeasible or unbounded problem."""
+    try:
+        with warnings.catch_warnings(action="ignore", category=UserWarning):
+            return float(problem.solve(solver=cp.CLARABEL, canon_backend="COO", warm_start=False))
+    except cp.SolverError:
+        raise SolveError(
+            "The solver failed on a question about an uncertainty set. Check that the set has an "
+            "interior, and that its numbers are of similar sizes."
+        ) from None
+
+
+def is_inhabited(convex: Any) -> bool:
+    """Whether the set has a point."""
+    point = cp.Variable(convex.dimension)
+    return optimum(cp.Problem(cp.Minimize(0), convex.membership(point))) < np.inf
+
+
+def maximize(convex: Any, directions: Array) -> tuple[Array, Array]:
+    """The support function and its maximizers. A point is NaN where the value is infinite."""
+    point, direction = cp.Variable(convex.dimension), cp.Parameter(convex.dimension)
+    problem = cp.Problem(cp.Maximize(direction @ point), convex.membership(point))
+    values, points = np.empty(len(directions)), np.full(directions.shape, np.nan)
+    for i, row in enumerate(directions):
+        length = abs(row).max() or 1.0
+        direction.value = row / length
+        values[i] = optimum(problem) * length
+        if np.isfinite(values[i]):
+            points[i] = point.value
+    return values, points
+
+
+def includes(convex: Any, points: Array) -> Array:
+    """Whether each point's distance to the set is within the solver's accuracy."""
+    point, target = cp.Variable(convex.dimension), cp.Parameter(convex.dimension)
+    problem = cp.Problem(cp.Minimize(cp.norm_inf(point - target)), convex.membership(point))
+    return _each(problem, target, points) <= 1e-7 * (0.1 + abs(points).max(axis=1))
+
+
+def scores(vanished: Any, convex: Any, points: Array) -> Array:
+    """The least factor that scales the set over each point. `vanished` is the set scaled by 0."""
+    factor, target = cp.Variable(nonneg=True), cp.Parameter(convex.dimension)
+    low, high = vanished.arrays(), convex.arrays()
+    moving = {
+        name: low[name] + factor * (high[name] - low[name])
+        for name in high
+        if low[name] is not high[name]
+    }
+    problem = cp.Problem(cp.Minimize(factor), convex.replace(moving).membership(target))
+    return _each(problem, target, points)
+
+
+def _each(problem: cp.Problem, parameter: cp.Parameter, rows: Array) -> Array:
+    values = np.empty(len(rows))
+    for i, row in enumerate(rows):
+        parameter.value = row
+        values[i] = optimum(problem)
+    return values
