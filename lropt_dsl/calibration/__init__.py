@@ -1,0 +1,1 @@
+"""The statistics: how rows are split, and what held-out rows can promise."""

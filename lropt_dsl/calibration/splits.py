@@ -1,0 +1,82 @@
+"""Which rows train, which choose, and which certify."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lropt_dsl.arrays import Array
+from lropt_dsl.calibration.certificate import allowed_violations, rows_needed, smallest_eta
+from lropt_dsl.errors import DataError
+
+LEARNING_ROWS = 10  # The fewest rows to leave for fitting a set.
+CERTIFIED_SHARE, VALIDATED_SHARE = 0.3, 0.15
+
+
+@dataclass(frozen=True)
+class Split:
+    """Three disjoint arrays of row numbers."""
+
+    training: Array
+    validation: Array
+    certificate: Array
+
+
+def split_rows(
+    count: int, eta: float, beta: float | None, holdout: Any, most: int, rng: np.random.Generator
+) -> Split:
+    """Split rows at random, holding out `holdout` or at `most` so many for the certificate."""
+    order = rng.permutation(count)
+    if beta is None:
+        if count < LEARNING_ROWS:
+            raise DataError(f"data has {count} rows, but train() needs at least {LEARNING_ROWS}.")
+        if holdout is not None:
+            raise DataError("holdout names rows for the certificate, but beta=None has none.")
+        return Split(order, order[:0], order[:0])
+    needed = rows_needed(eta, beta)
+    if holdout is None:
+        _check_enough(count - LEARNING_ROWS, count, eta, beta, "data has", LEARNING_ROWS)
+        size = max(needed, min(int(CERTIFIED_SHARE * count), max(most, 5 * needed)))
+        held = order[: _fewest_as_lenient(min(size, count - LEARNING_ROWS), eta, beta)]
+    else:
+        held = _named(holdout, count)
+        _check_enough(len(held), len(held), eta, beta, "holdout has", 0)
+    rest = order[~np.isin(order, held)]
+    if len(rest) < LEARNING_ROWS:
+        raise DataError(f"holdout leaves {len(rest)} rows to learn from. Leave {LEARNING_ROWS}.")
+    validated = min(int(VALIDATED_SHARE * count), len(rest) // 3, most)
+    return Split(rest[validated:], rest[:validated], held)
+
+
+def _check_enough(held: int, count: int, eta: float, beta: float, what: str, extra: int) -> None:
+    needed = rows_needed(eta, beta)
+    if held < needed:
+        possible = np.ceil(1000 * smallest_eta(held, beta)) / 1000 if held > 0 else 1
+        allowed = f"These rows allow eta={possible:g}." if possible < 1 else "These allow no eta."
+        raise DataError(
+            f"{what} {count} rows, but certifying eta={eta:g} with beta={beta:g} needs at least "
+            f"{needed + extra}. {allowed} Give more rows, raise eta, or pass beta=None to train "
+            "without a guarantee."
+        )
+
+
+def _fewest_as_lenient(rows: int, eta: float, beta: float) -> int:
+    """The fewest rows that allow as many violations as `rows` do. The others are better spent."""
+    allowed = allowed_violations(rows, eta, beta)
+    while allowed_violations(rows - 1, eta, beta) == allowed:
+        rows -= 1
+    return rows
+
+
+def _named(holdout: Any, count: int) -> Array:
+    try:
+        index = holdout if isinstance(holdout, slice) else np.asarray(holdout)
+        rows = np.arange(count)[index]
+    except (IndexError, TypeError):
+        rows = np.zeros(())
+    if rows.ndim != 1 or len(np.unique(rows)) < len(rows):
+        raise DataError(
+            f"holdout must pick distinct rows out of {count}, as a slice, a mask or row numbers. "
+            "For the last 500 rows, pass slice(-500, None)."
+        )
+    return rows

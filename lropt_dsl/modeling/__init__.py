@@ -1,0 +1,1 @@
+"""The leaves that users write models with, and the checks on their data."""

@@ -1,0 +1,131 @@
+"""Walks over CVXPY expressions. None recurses, so depth is no limit."""
+
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from lropt_dsl.arrays import Array, dense
+from lropt_dsl.errors import RobustRuleError
+from lropt_dsl.internals import Atom, DivExpression
+from lropt_dsl.modeling.rule import DecisionRule
+
+
+def arguments(node: Any) -> Sequence[Any]:
+    """What a node is computed from."""
+    if isinstance(node, DecisionRule):
+        return [node.expansion]
+    return node.args if isinstance(node, Atom | cp.Constraint) else ()
+
+
+def hidden(node: Any) -> Sequence[Any]:
+    """The leaves that a node holds apart from its arguments: in exponents, thresholds, bounds."""
+    if isinstance(node, cp.Power | cp.HuberAtom | cp.HuberPerspectiveAtom):
+        return [item for item in node.get_data() if isinstance(item, cp.Expression)]
+    if isinstance(node, Atom | cp.Constraint | cp.Parameter | cp.Constant | DecisionRule):
+        return node.f.parameters() if hasattr(node, "f") else ()  # A perspective's function.
+    return [leaf for leaf in (*node.parameters(), *node.variables()) if leaf is not node]
+
+
+def postorder(
+    root: Any, children: Callable[[Any], Sequence[Any]], done: Container[int]
+) -> Iterator[Any]:
+    """Nodes after their children. The caller adds each node's `id` to `done` as it comes."""
+    stack = [(root, False)]
+    while stack:
+        node, ready = stack.pop()
+        if id(node) in done:
+            continue
+        if ready:
+            yield node
+        else:
+            stack.append((node, True))
+            stack += [(child, False) for child in reversed(children(node))]
+
+
+def rewritten(root: Any, rewrite: Callable[[Any, list[Any]], Any]) -> Any:
+    """Rebuild a tree from the leaves up. `rewrite` gets each node and its new arguments."""
+    new: dict[int, Any] = {}
+    for node in postorder(root, arguments, new):
+        new[id(node)] = rewrite(node, [new[id(child)] for child in arguments(node)])
+    return new[id(root)]
+
+
+def rebuilt(node: Any, args: list[Any]) -> Any:
+    """A node with new arguments; the node itself if they are its own."""
+    if isinstance(node, DecisionRule):
+        return args[0]
+    same = all(new is old for new, old in zip(args, arguments(node), strict=True))
+    return node if same else node.copy(args)
+
+
+def substituted(root: Any, values: Mapping[Any, Any]) -> Any:
+    """The tree with some leaves replaced, and whatever that makes constant worked out."""
+    replacements = {id(leaf): cp.Expression.cast(value) for leaf, value in values.items()}
+
+    def rewrite(node: Any, args: list[Any]) -> Any:
+        if id(node) in replacements:
+            return replacements[id(node)]
+        new = rebuilt(node, args)
+        constant = all(isinstance(arg, cp.Constant) for arg in args) and not hidden(node)
+        if new is node or not constant or not isinstance(new, Atom):
+            return new
+        with np.errstate(all="ignore"):
+            inside = all(condition.value(1e-12) for condition in new.domain)
+            value = dense(new).reshape(new.shape)
+        if not (inside and np.isfinite(value).all()):
+            raise RobustRuleError(
+                node,
+                "It is undefined or infinite at a point of the uncertainty set.",
+                "Keep the set inside the function's domain, for example by intersecting it.",
+            )
+        return cp.Constant(value)
+
+    return rewritten(root, rewrite)
+
+
+def apply(atom: Any, values: list[Any]) -> Array:
+    """An atom's value for numeric arguments."""
+    with np.errstate(all="ignore"):
+        return dense(atom.numeric(values)).reshape(atom.shape)
+
+
+def evaluated(root: Any, values: Mapping[Any, Array]) -> Array:
+    """An expression's value, with some leaves at the given values and the others at their own."""
+
+    def evaluate(node: Any, args: list[Any]) -> Any:
+        if isinstance(node, Atom):
+            return apply(node, args)
+        if args or node in values:
+            return args[0] if args else values[node]
+        return node.value if isinstance(node, cp.Constant) else dense(node)
+
+    return dense(rewritten(root, evaluate))
+
+
+class Derived(cp.CallbackParam):
+    """A function of parameters, as one parameter. It keeps a product of parameters DPP."""
+
+    def __init__(self, expression: cp.Expression) -> None:
+        sign = {"nonneg": expression.is_nonneg()}
+        sign["nonpos"] = expression.is_nonpos() and not sign["nonneg"]
+        super().__init__(lambda: evaluated(expression, {}), expression.shape, **sign)
+        self.expression = expression
+
+
+def made_dpp(root: Any) -> Any:
+    """An equal constraint or expression, with its nonlinear functions of parameters folded."""
+
+    def rewrite(node: Any, args: list[Any]) -> Any:
+        if isinstance(node, Atom) and node.is_constant() and node.parameters():
+            return node if node.is_dpp() and _is_linear(node, args) else Derived(node)
+        if isinstance(node, DivExpression) and node.args[1].parameters():
+            return cp.multiply(Derived(1 / node.args[1]), args[0])
+        return rebuilt(node, args)
+
+    return root if root.is_dpp() else rewritten(root, rewrite)
+
+
+def _is_linear(node: Any, args: list[Any]) -> bool:
+    return bool(node.is_atom_affine() and rebuilt(node, args) is node)
