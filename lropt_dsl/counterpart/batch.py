@@ -1,0 +1,128 @@
+"""Solves a model for many instances, with the answers that `solve()` would give one by one."""
+
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from lropt_dsl.arrays import Array, dense
+from lropt_dsl.counterpart import solver
+from lropt_dsl.counterpart.build import Counterpart
+from lropt_dsl.counterpart.cones import SOLVED, solve_cones
+from lropt_dsl.counterpart.dualize import Regions
+from lropt_dsl.counterpart.instances import Instances
+from lropt_dsl.counterpart.model import Model
+from lropt_dsl.errors import SolveError
+from lropt_dsl.internals import ConeProgram
+
+RESHAPING = ("symmetric", "PSD", "NSD", "hermitian", "diag", "sparsity", "complex", "imag")
+
+
+@dataclass(frozen=True)
+class Solutions:
+    """One solution per instance. Where there is none, the decisions are NaN."""
+
+    statuses: Array
+    values: Array  # Of the user's objective.
+    decisions: dict[cp.Variable, Array]
+
+    @property
+    def solved(self) -> Array:
+        return np.isin(self.statuses, SOLVED)
+
+    def take(self, index: Array) -> "Solutions":
+        decisions = {variable: rows[index] for variable, rows in self.decisions.items()}
+        return Solutions(self.statuses[index], self.values[index], decisions)
+
+
+@contextlib.contextmanager
+def borrowed(leaves: list[Any]) -> Iterator[None]:
+    """Put the values of some variables and parameters back afterwards."""
+    with warnings.catch_warnings(action="ignore"):  # CVXPY warns on reading sparse leaves.
+        saved = [(leaf, leaf.value) for leaf in leaves if not isinstance(leaf, cp.CallbackParam)]
+        try:
+            yield
+        finally:
+            for leaf, value in saved:
+                leaf.save_value(value)
+
+
+class Batch:
+    """Solves one model under changing sets, and compiles again only when they demand it."""
+
+    def __init__(self, model: Model, approximate: bool) -> None:
+        self.model, self.approximate = model, approximate
+        self._counterpart: Counterpart | None = None
+        self._program: ConeProgram | None = None
+
+    def counterpart(self, regions: Regions, live: Mapping[Any, Any]) -> Counterpart:
+        """The counterpart for some concrete sets, whose arrays named in `live` may vary."""
+        if self._counterpart is None or not self._counterpart.load(regions, live):
+            self._counterpart = Counterpart(self.model, regions, live, self.approximate)
+            self._program = None
+        return self._counterpart
+
+    def solve(self, sets: Regions, instances: Instances) -> Solutions:
+        """Solve every instance. No variable, parameter or dual value is changed."""
+        predicted = {u: instances.predictions(each) for u, each in sets.items()}
+
+        def select(i: int) -> Counterpart:
+            for parameter, rows in instances.rows.items():
+                parameter.save_value(rows[i])
+            arrays = {u: {k: v[i] for k, v in own.items()} for u, own in predicted.items()}
+            return self.counterpart({u: sets[u].at(arrays[u]) for u in sets}, predicted)
+
+        with borrowed(list(instances.rows)):
+            counterpart = select(0)
+            for parameter in self.model.parameters:
+                dense(parameter)  # It says so if it has no value.
+            if not self._is_direct(counterpart, instances):
+                return self._one_by_one(select, instances.count)
+            self._program = self._program or ConeProgram.of(counterpart.problem)
+            varying = {}
+            for u, template in counterpart.templates.items():
+                varying |= {p: p.value[None] for p in template.parameters.values()}
+                varying |= template.values(predicted[u])
+            parameters = self._program.parameters
+            values = [varying[p] if p in varying else instances.value(p) for p, _ in parameters]
+        return self._directly(self._program, values, instances.count)
+
+    def _is_direct(self, counterpart: Counterpart, instances: Instances) -> bool:
+        """Whether one cone program serves every instance, with plain variables and parameters."""
+        problem = counterpart.problem
+        leaves = (*self.model.variables, *instances.rows)
+        return not (
+            any(leaf.attributes[name] for leaf in leaves for name in RESHAPING)
+            or any(counterpart.live[u] for u in counterpart.enumerated)
+            or problem.is_mixed_integer()
+            or not (problem.constraints and problem.variables() and problem.is_dpp())
+        )
+
+    def _one_by_one(self, select: Any, count: int) -> Solutions:
+        decisions = {v: np.full((count, *v.shape), np.nan) for v in self.model.variables}
+        statuses = np.full(count, cp.SOLVER_ERROR, dtype=object)
+        result = Solutions(statuses, np.full(count, np.nan), decisions)
+        duals = [dual for _, each in self.model.certain for dual in each.dual_variables]
+        with borrowed([*self.model.variables, *duals]):
+            for i in range(count):
+                problem = select(i).problem
+                options = solver.default_options(problem)
+                with contextlib.suppress(SolveError):
+                    solver.solve(problem, options, {})
+                    result.statuses[i], result.values[i] = problem.status, problem.value
+                    for variable, rows in result.decisions.items():
+                        rows[i] = dense(variable) if problem.status in SOLVED else np.nan
+        return result
+
+    def _directly(self, program: ConeProgram, values: list[Any], count: int) -> Solutions:
+        statuses, costs, x = solve_cones(program, values, count)
+        decisions = {}
+        for variable in self.model.variables:
+            place = program.variables[variable.id]
+            columns = x[:, place : place + variable.size].T
+            decisions[variable] = columns.reshape(*variable.shape[::-1], count).T
+        return Solutions(statuses, self.model.sense * costs, decisions)

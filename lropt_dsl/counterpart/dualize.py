@@ -1,0 +1,123 @@
+"""Forms that are affine in the uncertainty, as CVXPY expressions for their worst case."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from lropt_dsl.arrays import Array, distinct, flat, gather
+from lropt_dsl.counterpart.form import DECISION_MASK, WEIGHT_SHIFT, Form
+from lropt_dsl.counterpart.space import Block, Kind, Space, Table
+from lropt_dsl.errors import RobustRuleError
+from lropt_dsl.modeling.tree import Derived, made_dpp
+from lropt_dsl.sets.affine import Affine
+from lropt_dsl.sets.base import UncertaintySet
+from lropt_dsl.sets.directions import Constraints, Directions
+
+Regions = Mapping[Any, UncertaintySet]  # A set for each uncertain parameter.
+
+
+class Dualizer:
+    """Writes forms in CVXPY, and collects the constraints on the variables that this takes."""
+
+    def __init__(self, space: Space) -> None:
+        self.space = space
+        self.constraints: Constraints = []
+        self._vectors: dict[Block, cp.Expression] = {}
+
+    def checkpoint(self) -> tuple[int, int]:
+        """The state to which `restore` returns."""
+        return len(self.constraints), len(self._vectors)
+
+    def restore(self, checkpoint: tuple[int, int]) -> None:
+        """Forget everything written since a checkpoint."""
+        del self.constraints[checkpoint[0] :]
+        while len(self._vectors) > checkpoint[1]:
+            self._vectors.popitem()
+
+    def worst(self, form: Form, regions: Regions, level: bool = False) -> cp.Expression:
+        """Each row's largest value. With `level`, rows are also made constant over the sets."""
+        total = self.affine(form.only(form.symbol == 0)).expression()
+        for parameter, directions in self.directions(form):
+            region = regions[parameter]
+            total += (region.level if level else region.support)(directions, self.constraints)
+        return total
+
+    def directions(self, form: Form) -> Iterator[tuple[Any, Directions]]:
+        """Each uncertain parameter in a form, with its coefficients in all the rows."""
+        for block, places in self.space.symbols.split(form.symbol):
+            if block.start:
+                own = form.only(places)
+                keys, entry = distinct(own.row * block.size + (own.symbol - block.start))
+                entries = self.affine(Form(len(keys), entry, own.symbol, own.feature, own.value))
+                row, column = np.divmod(keys, block.size)
+                yield block.expression, Directions(form.size, block.size, row, column, entries)
+
+    def affine(self, form: Form) -> Affine:
+        """A form's rows, ignoring its symbols. A nonlinear decision is replaced by a bound on it."""
+        features, feature = distinct(form.feature)
+        weight, decision = features >> WEIGHT_SHIFT, features & DECISION_MASK
+        weights, decisions = self.space.weights, self.space.decisions
+        columns, basis, signs = np.zeros(len(features), dtype=int), [], [np.ones(1)]
+        for table, index, other in ((decisions, decision, weight), (weights, weight, decision)):
+            if (alone := (index > 0) & (other == 0)).any():
+                blocks, places = table.layout(index[alone])
+                columns[alone] = sum(map(len, signs)) + places
+                basis += [self._vector(block) for block in blocks]
+                known = [block.sign * (block.kind <= Kind.AFFINE) for block in blocks]
+                signs.append(np.repeat(known, [block.size for block in blocks]))
+        if (both := (weight > 0) & (decision > 0)).any():
+            weight, decision = weight[both], decision[both]
+            columns[both] = sum(map(len, signs)) + np.arange(len(weight))
+            basis.append(cp.multiply(self._take(weights, weight), self._take(decisions, decision)))
+            exact = decisions.kinds(decision) <= Kind.AFFINE
+            signs.append(weights.signs(weight) * decisions.signs(decision) * exact)
+        sign = np.concatenate(signs)
+        matrix = sp.csr_array((form.value, (form.row, columns[feature])), (form.size, len(sign)))
+        matrix.eliminate_zeros()
+        return Affine(matrix, _stack(basis) if basis else None, sign)
+
+    def exact(self, form: Form, term: Block) -> Form:
+        """Refuse a term whose form, which must be affine in the decisions, is not."""
+        if (self.space.decisions.kinds(form.decision) > Kind.AFFINE).any():
+            raise RobustRuleError(
+                term.expression,
+                "Its argument and its coefficient must be affine in the decisions.",
+                "Give the nonlinear part a variable of its own, bounded by a constraint.",
+            )
+        return form
+
+    def _take(self, table: Table, indices: Array) -> cp.Expression:
+        blocks, places = table.layout(indices)
+        return gather(_stack([self._vector(block) for block in blocks]), places)
+
+    def _vector(self, block: Block) -> cp.Expression:
+        """A block's entries, affine in variables alone or in parameters alone."""
+        if block not in self._vectors:
+            self._vectors[block] = flat(self._lifted(block))
+        return self._vectors[block]
+
+    def _lifted(self, block: Block) -> cp.Expression:
+        expression = block.expression
+        if isinstance(expression, cp.Variable | cp.Parameter):
+            return expression
+        if block.kind == Kind.LEAF:
+            return Derived(expression)
+        if block.kind == Kind.OUTER:  # X is at least x x' when [[X, x], [x', 1]] is PSD.
+            column, bound = expression.args[0], cp.Variable(expression.shape, symmetric=True)
+            self.constraints.append(cp.bmat([[bound, column], [column.T, np.ones((1, 1))]]) >> 0)
+            return bound
+        bound = cp.Variable(expression.shape)
+        relations = {
+            Kind.AFFINE: bound.__eq__,
+            Kind.CONVEX: bound.__ge__,
+            Kind.CONCAVE: bound.__le__,
+        }
+        self.constraints.append(made_dpp(relations[block.kind](expression)))
+        return bound
+
+
+def _stack(vectors: list[cp.Expression]) -> cp.Expression:
+    return vectors[0] if len(vectors) == 1 else cp.hstack(vectors)

@@ -1,0 +1,60 @@
+"""Values of a model's parameters, for many instances at once."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from lropt_dsl.arrays import Array, dense
+from lropt_dsl.modeling.tree import Derived, evaluated
+from lropt_dsl.sets.base import UncertaintySet
+
+
+class Instances:
+    """`count` instances. A parameter without rows has its current value in all of them."""
+
+    def __init__(self, rows: Mapping[cp.Parameter, Array], count: int) -> None:
+        self.rows, self.count = dict(rows), count
+        self._parent: tuple[Instances, Array] | None = None
+        self._cache: dict[Any, Any] = {}
+
+    def take(self, index: Array) -> "Instances":
+        """Some of the instances. What is computed for them is computed once, for all."""
+        part = Instances({p: rows[index] for p, rows in self.rows.items()}, len(index))
+        part._parent = (self, index)
+        return part
+
+    def distinct(self) -> tuple["Instances", Array]:
+        """The distinct instances, and each instance's place among them."""
+        if not self.rows:
+            return Instances({}, 1), np.zeros(self.count, dtype=int)
+        table = np.hstack([rows.reshape(self.count, -1) for rows in self.rows.values()])
+        _, first, place = np.unique(table, axis=0, return_index=True, return_inverse=True)
+        return Instances({p: rows[first] for p, rows in self.rows.items()}, len(first)), place
+
+    def value(self, expression: cp.Expression) -> Array:
+        """A function of parameters: one value per instance, or one row if it is the same in all."""
+        if expression in self.rows:
+            return self.rows[expression]
+        if self._parent is not None:
+            whole = self._parent[0].value(expression)
+            return whole if len(whole) == 1 else whole[self._parent[1]]
+        if expression not in self._cache:
+            inner = expression.expression if isinstance(expression, Derived) else expression
+            varying = [p for p in inner.parameters() if p in self.rows]
+            each = ({p: self.rows[p][i] for p in varying} for i in range(self.count))
+            values = [evaluated(inner, row) for row in each] if varying else [dense(inner)]
+            self._cache[expression] = np.array(values)
+        return self._cache[expression]
+
+    def predictions(self, of: UncertaintySet) -> dict[str, Array]:
+        """The arrays of a contextual set, with one row per instance."""
+        if not of.contexts:
+            return {}
+        key = of.predictors  # Resized copies share them, and so share predictions.
+        if key not in self._cache:
+            shapes = {z: (self.count, *z.shape) for z in of.contexts}
+            values = {z: np.broadcast_to(self.value(z), shape) for z, shape in shapes.items()}
+            self._cache[key] = of.predict(values)
+        return self._cache[key]

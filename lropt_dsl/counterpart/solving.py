@@ -1,0 +1,119 @@
+"""One call of `solve()`: the counterpart, and the checks that follow it."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from lropt_dsl.arrays import dense
+from lropt_dsl.counterpart import solver
+from lropt_dsl.counterpart.batch import Batch, borrowed
+from lropt_dsl.counterpart.build import Counterpart
+from lropt_dsl.counterpart.cones import SOLVED
+from lropt_dsl.counterpart.instances import Instances
+from lropt_dsl.counterpart.model import Model
+from lropt_dsl.counterpart.worst_case import worst_case
+from lropt_dsl.errors import RobustRuleError
+from lropt_dsl.modeling.tree import evaluated, substituted
+
+
+def current_counterpart(batch: Batch) -> Counterpart:
+    """The counterpart for the sets that the model's parameters have now."""
+    regions, live = {}, {}
+    for u in batch.model.uncertain:
+        regions[u], live[u] = u.region(), u.predicted()
+        regions[u].check()
+    return batch.counterpart(regions, live)
+
+
+def solve(batch: Batch, tiebreak: str | None, options: dict[str, Any]) -> Counterpart:
+    """Solve, and leave the solution in the user's variables and constraints."""
+    model = batch.model
+    for parameter in model.parameters:
+        if parameter.sparse_idx is None and parameter.value is None:
+            dense(parameter)  # It says so.
+    counterpart = current_counterpart(batch)
+    problem = counterpart.problem
+    solver.solve(problem, counterpart.defaults(options), options)
+    counterpart.share_duals()
+    if tiebreak and model.bound is not None and problem.status in SOLVED:
+        _best_at_center(counterpart, options)
+    try:
+        check_relaxations(counterpart, problem.status)
+    except RobustRuleError:
+        for variable in model.variables:
+            variable.save_value(None)
+        raise
+    return counterpart
+
+
+def _best_at_center(counterpart: Counterpart, options: dict[str, Any]) -> None:
+    """Among the solutions with the optimal worst case, move to the best at the sets' centers."""
+    model, problem = counterpart.model, counterpart.problem
+    centers = {u: u.region().concrete().middle().reshape(u.shape) for u in model.uncertain}
+    nominal = type(model.objective)(substituted(model.objective.args[0], centers))
+    best = model.sense * problem.value
+    optimal = model.cost <= best + 1e-8 * max(abs(best), abs(model.bound.value))
+    second = cp.Problem(nominal, [*problem.constraints, optimal])
+    first = {variable: variable.value for variable in model.variables}
+    with borrowed([dual for each in problem.constraints for dual in each.dual_variables]):
+        solver.solve(second, solver.default_options(second), options)
+    if second.status not in SOLVED:  # The optimum is unique to within the solver's accuracy.
+        for variable, value in first.items():
+            variable.save_value(value)
+
+
+def check_relaxations(counterpart: Counterpart, status: str) -> None:
+    """A nonlinear coefficient was relaxed, so a solution that is truly feasible is optimal."""
+    model = counterpart.model
+    for each in counterpart.rewritings:
+        if each.relaxed is None or status.startswith("infeasible"):
+            continue
+        exact = status in SOLVED
+        expression = each.statement.expression
+        for sign in (1, -1) if exact and each.statement.equality else (1,) * exact:
+            worst = worst_case(sign * expression, model.signs)
+            exact = exact and np.all(worst.value <= 1e-6 * _size(expression, worst))
+        if not exact:
+            raise RobustRuleError(
+                each.relaxed,
+                "Somewhere in the set, uncertainty multiplies it by a value that makes the row not "
+                "convex in the decisions: a wrong sign, or a matrix that is not semidefinite.",
+                "Keep the set to values of the right sign, as in `set & Polyhedral(-np.eye(n), 0)`, "
+                "or to semidefinite matrices, with `set & ConvexSet(lambda S: [S >> 0, S == S.T])`.",
+            )
+
+
+def _size(expression: cp.Expression, worst: Any) -> Any:
+    """The size of a sum's largest term, at one of its worst points."""
+    point = {u: rows.reshape(-1, *u.shape)[0] for u, rows in worst.realizations.items()}
+    terms = expression.args if isinstance(expression, cp.AddExpression) else [expression]
+    return max(1e-2, *(abs(evaluated(term, point)).max() for term in terms))
+
+
+def explain_infeasibility(model: Model, approximate: bool) -> None:
+    """Raise if the model is infeasible only because an equality must hold over a whole set."""
+    equalities = [each.source for each in model.statements if each.equality]
+    others = [each.source for each in model.statements if not each.equality]
+    constraints = [c for c, _ in model.certain] + [c for c in others if c is not model.objective]
+
+    def is_feasible(extra: list[cp.Constraint]) -> bool:
+        batch = Batch(Model(cp.Minimize(0), constraints + extra), approximate)
+        return bool(
+            batch.solve({u: u.region() for u in batch.model.uncertain}, Instances({}, 1)).solved[0]
+        )
+
+    if not equalities or not is_feasible([]):
+        return
+    centers = {
+        u: u.region().concrete().maximize(np.zeros((1, u.size)))[1].reshape(u.shape)
+        for u in model.uncertain
+    }
+    if is_feasible([substituted(each, centers) for each in equalities]):
+        raise RobustRuleError(
+            next((each for each in equalities if not is_feasible([each])), equalities[0]),
+            "This uncertain equality makes the model infeasible: no one decision satisfies it for "
+            "every value in the set.",
+            "Let the decisions in it respond, with DecisionRule(shape, depends_on=u). Or substitute "
+            "the equality's expression for its variable, or make it an inequality.",
+        )

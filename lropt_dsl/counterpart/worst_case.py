@@ -1,0 +1,195 @@
+"""The worst realization for each row, at fixed decisions."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+
+from lropt_dsl.arrays import Array, dense
+from lropt_dsl.counterpart import maxima
+from lropt_dsl.counterpart.concave import convex_parts, linearized
+from lropt_dsl.counterpart.dualize import Dualizer
+from lropt_dsl.counterpart.form import Form
+from lropt_dsl.counterpart.quadratic import QuadraticRow
+from lropt_dsl.counterpart.space import Terms, check_curvature
+from lropt_dsl.counterpart.translate import Survey, Translator
+from lropt_dsl.counterpart.vertices import critical_points
+from lropt_dsl.errors import ModelError, RobustRuleError
+from lropt_dsl.modeling.tree import substituted
+from lropt_dsl.sets.base import best
+from lropt_dsl.sets.directions import check_dense
+from lropt_dsl.sets.programs import optimum
+
+
+@dataclass(frozen=True)
+class WorstCase:
+    """The largest value of each entry of an expression, and where it is reached.
+
+    `result[u]` is the realization of `u` for each entry, of shape `(*value.shape, *u.shape)`.
+
+    Attributes:
+        value: The worst values. For `lhs <= rhs` they are those of `lhs - rhs`.
+        realizations: For each uncertain parameter, the same as `result[u]`.
+    """
+
+    value: Any
+    realizations: dict[Any, Array]
+
+    def __getitem__(self, parameter: Any) -> Array:
+        return self.realizations[parameter]
+
+
+def worst_case(expression: cp.Expression, signs: dict[Any, int]) -> WorstCase:
+    """Maximize each entry over the current sets. `signs` are those known for variables."""
+    survey = Survey()
+    survey(expression)
+    values = {parameter: dense(parameter) for parameter in survey.parameters}
+    for variable in survey.variables:
+        if variable.value is None:
+            raise ModelError(
+                f"{variable.name()} has no value. Call solve() first, and check status."
+            )
+        # A solver's -1e-10 for a nonnegative coefficient would flip a term's curvature.
+        value = dense(variable)
+        values[variable] = np.where(value * signs.get(variable, 0) < 0, 0, value)
+    search = _Search({u: u.region().concrete() for u in survey.uncertain})
+    worst, points = search.expression(substituted(expression, values))
+    found = {u: points[:, at].reshape(expression.shape + u.shape) for u, at in search.at.items()}
+    return WorstCase(worst.reshape(expression.shape)[()], found)
+
+
+class _Search:
+    """Mirrors the counterpart's steps in numbers. A point joins all the parameters' entries."""
+
+    def __init__(self, regions: dict[Any, Any]) -> None:
+        self.regions, self.at, self.size = regions, {}, 0
+        for u in regions:
+            self.at[u] = slice(self.size, self.size + u.size)
+            self.size += u.size
+
+    def expression(self, expression: cp.Expression) -> tuple[Array, Array]:
+        forms = Translator(Survey(), {}, {})
+        form, self.space = forms(expression), forms.space
+        try:
+            return self.rows(form)
+        except RobustRuleError:
+            if (found := critical_points(form, forms.space, self.regions)) is None:
+                raise
+        u, candidates = found[0], []
+        for point in found[1]:
+            candidates.append(self.expression(substituted(expression, {u: point.reshape(u.shape)})))
+            candidates[-1][1][:, self.at[u]] = point
+        return best(candidates)
+
+    def rows(self, form: Form) -> tuple[Array, Array]:
+        check_dense(form.size, self.size)
+        form = form.combined()
+        terms = Terms.of(form, self.space)
+        if (split := maxima.separate(form, terms, self.space, self.regions)) is not None:
+            return self._added(*split)
+        if maxima.convex_maxima(terms).any():
+            pieces, parent = maxima.branch(form, terms, self.space)
+            values, points = self.rows(pieces)
+            last = np.lexsort((values, parent))[np.bincount(parent).cumsum() - 1]
+            return values[last], points[last]
+        check_curvature(terms, self.space)
+        values, points = self._affine(form.only(terms.of_entry < 0), self.regions)
+        convex = np.unique(terms.row[terms.curvature > 0])
+        for i in convex:
+            values[[i]], points[[i]] = self._quadratic(form.take(np.array([i])))
+        if len(concave := np.setdiff1d(terms.row, convex)):
+            own = form.take(concave)
+            parts = convex_parts(own, self.space, self.regions)
+            values[concave], points[concave] = best([self._concave(own, each) for each in parts])
+        return values, points
+
+    def _matrix(self, form: Form) -> tuple[Array, Array]:
+        """An affine form's constants and coefficients."""
+        matrix = np.zeros((form.size, self.size + 1))
+        for block, at in self.space.symbols.split(form.symbol):
+            first = self.at[block.expression].start if block.start else self.size
+            np.add.at(matrix, (form.row[at], first + form.symbol[at] - block.start), form.value[at])
+        return matrix[:, -1].copy(), matrix[:, :-1]
+
+    def _affine(self, form: Form, regions: Any) -> tuple[Array, Array]:
+        values, directions = self._matrix(form)
+        points = np.empty(directions.shape)
+        for u, at in self.at.items():
+            value, points[:, at] = regions[u].maximize(directions[:, at])
+            values += value
+        return values, points
+
+    def _added(self, rest: Form, parts: Form, parent: Array) -> tuple[Array, Array]:
+        (values, points), (own_values, own_points) = self.rows(rest), self.rows(parts)
+        np.add.at(values, parent, own_values)
+        part, symbol = self.space.footprint(parts.row, parts.symbol)
+        for block, at in self.space.symbols.split(symbol):
+            labels = self.regions[block.expression].blocks(np.arange(block.size))
+            read = np.zeros((parts.size, labels.max() + 1), dtype=bool)
+            read[part[at], labels[symbol[at] - block.start]] = True
+            row, column = read[:, labels].nonzero()
+            column += self.at[block.expression].start
+            points[parent[row], column] = own_points[row, column]
+        return values, points
+
+    def _concave(self, form: Form, regions: Any) -> tuple[Array, Array]:
+        """A maximizer is the worst value's gradient in a linear term, which a dual gives."""
+        dualizer, tilts = Dualizer(self.space), {}
+        linear = linearized(form, dualizer)
+        for block in self.space.symbols.blocks:
+            if block.start and not block.width:
+                tilt = self.space.variable(form.size * block.size)
+                row, entry = np.divmod(tilt.row, block.size)
+                linear += Form.of(form.size, row, 1.0, block.start + entry, tilt.feature)
+                tilts[block.expression] = dualizer.affine(tilt).expression() == 0
+        worst = dualizer.worst(linear, regions)
+        total = optimum(
+            cp.Problem(cp.Minimize(cp.sum(worst)), [*dualizer.constraints, *tilts.values()])
+        )
+        points = self._affine(form.only(form.symbol == 0), regions)[1]
+        if np.isfinite(total):
+            for u, tilt in tilts.items():
+                points[:, self.at[u]] = -np.reshape(tilt.dual_value, (form.size, -1))
+            return np.ravel(worst.value), points
+        if form.size == 1:
+            return np.array([total]), points * np.nan
+        each = [self._concave(form.take(np.array([i])), regions) for i in range(form.size)]
+        return np.concatenate([v for v, _ in each]), np.concatenate([p for _, p in each])
+
+    def _quadratic(self, form: Form) -> tuple[Array, Array]:
+        row = QuadraticRow.of(form, self.space, self.regions)
+        at, candidates = self.at[row.parameter], []
+        offset, matrix = self._matrix(row.inputs)
+        matrix, slope = matrix[:, at], self._matrix(row.linear)[1][0, at]
+        if row.weights is not None:
+            roots = np.sqrt(self._matrix(row.weights)[0])
+            offset, matrix = offset / roots, matrix / roots[:, None]
+        for part in self.regions[row.parameter].parts():
+            center, stretch = part.middle(), part.stretch().toarray()
+            A, c = matrix @ stretch, matrix @ center + offset
+            point = center + stretch @ farthest(A.T @ A, A.T @ c + slope @ stretch / 2)
+            length = np.linalg.norm(matrix @ point + offset)
+            value, points = self._affine(row.rest, self.regions)
+            points[:, at] = point
+            candidates.append(
+                (value + length ** (1 if row.weights is None else 2) + slope @ point, points)
+            )
+        return best(candidates)
+
+
+def farthest(curvature: Array, gradient: Array) -> Array:
+    """The z that maximizes `z'Qz + 2g'z` over the unit ball, for Q positive semidefinite."""
+    from scipy.optimize import brentq
+
+    values, vectors = np.linalg.eigh(curvature)
+    g, gaps = vectors.T @ gradient, values[-1] - values
+    size = max(np.linalg.norm(g), values[-1], 1e-280)
+    # It is z = g / (gaps + t) with |z| = 1, unless the top eigenvector must make up the length.
+    t = 1e-13 * size
+    if np.linalg.norm(g / (gaps + t)) > 1:
+        ends = np.log(t), np.log(2 * size)
+        t = np.exp(brentq(lambda log_t: np.linalg.norm(g / (gaps + np.exp(log_t))) - 1, *ends))
+    z = g / (gaps + t)
+    z[-1] = np.copysign(np.sqrt(max(1 - z[:-1] @ z[:-1], 0)), g[-1])
+    return vectors @ z
