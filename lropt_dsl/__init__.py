@@ -1,0 +1,51 @@
+"""Robust optimization in CVXPY, with uncertainty sets learned from data."""
+
+from lropt_dsl.calibration.certificate import Certificate
+from lropt_dsl.counterpart.worst_case import WorstCase
+from lropt_dsl.errors import (
+    DataError,
+    EmptySetError,
+    LroptError,
+    ModelError,
+    RobustRuleError,
+    SolveError,
+    TrainingError,
+)
+from lropt_dsl.learning.result import TrainResult
+from lropt_dsl.modeling.context import ContextParameter
+from lropt_dsl.modeling.rule import DecisionRule
+from lropt_dsl.modeling.uncertain import UncertainParameter
+from lropt_dsl.problem import RobustProblem
+from lropt_dsl.sets.base import UncertaintySet
+from lropt_dsl.sets.budget import Budget
+from lropt_dsl.sets.convex_set import ConvexSet
+from lropt_dsl.sets.norm_ball import Box, Ellipsoidal, NormBall
+from lropt_dsl.sets.polyhedral import Polyhedral
+from lropt_dsl.sets.scenarios import Scenarios
+from lropt_dsl.sets.union_of_balls import UnionOfBalls
+
+__all__ = [
+    "Box",
+    "Certificate",
+    "TrainResult",
+    "WorstCase",
+    "Budget",
+    "ContextParameter",
+    "ConvexSet",
+    "DataError",
+    "DecisionRule",
+    "Ellipsoidal",
+    "EmptySetError",
+    "LroptError",
+    "ModelError",
+    "NormBall",
+    "Polyhedral",
+    "RobustProblem",
+    "RobustRuleError",
+    "Scenarios",
+    "SolveError",
+    "TrainingError",
+    "UncertainParameter",
+    "UncertaintySet",
+    "UnionOfBalls",
+]

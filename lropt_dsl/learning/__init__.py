@@ -1,0 +1,1 @@
+"""Everything that needs torch. Nothing here is imported until it is used."""

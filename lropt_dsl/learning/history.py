@@ -1,0 +1,72 @@
+"""A model's data, served as trials."""
+
+import numpy as np
+
+from lropt_dsl.arrays import Array, dense
+from lropt_dsl.counterpart.instances import Instances
+from lropt_dsl.counterpart.model import Model
+from lropt_dsl.counterpart.scoring import Trial
+from lropt_dsl.errors import DataError, ModelError
+from lropt_dsl.modeling.context import ContextParameter
+from lropt_dsl.modeling.data import check_paired
+
+
+class History:
+    """The observations of a model's uncertain and context parameters."""
+
+    def __init__(self, model: Model) -> None:
+        if not model.uncertain:
+            raise ModelError("The model has no UncertainParameter, so there is no set to train.")
+        for u in model.uncertain:
+            if u.observations is None:
+                raise DataError(
+                    f"{u.name()} has no data, so its violations cannot be counted. Give every "
+                    "uncertain parameter data=, with one observation per row."
+                )
+            u.check_no_history()
+        leaves = [*model.parameters, *(z for u in model.uncertain for z in u.declared.contexts)]
+        contexts = [z for z in dict.fromkeys(leaves) if isinstance(z, ContextParameter)]
+        for parameter in model.parameters:
+            if not isinstance(parameter, ContextParameter):
+                dense(parameter)  # It says so if it has no value.
+        paired, unpaired = ([z for z in contexts if z.paired is kind] for kind in (True, False))
+        check_paired([(leaf.name(), leaf.observations) for leaf in (*model.uncertain, *paired)])
+        if len({len(z.data) for z in unpaired}) > 1:
+            lengths = ", ".join(f"{z.name()} has {len(z.data)}" for z in unpaired)
+            raise DataError(
+                f"Row j of every unpaired ContextParameter is instance j, but {lengths} rows. "
+                "Give them equal numbers of rows."
+            )
+        self.samples = {u: u.observations.flat for u in model.uncertain if u.observations}
+        self.count = len(self.samples[model.uncertain[0]])
+        self.paired = {z: z.data for z in paired}
+        self.family = Instances(
+            {z: z.data for z in unpaired}, len(unpaired[0].data) if unpaired else 1
+        )
+        self._distinct = Instances(self.paired, self.count).distinct()[0].count
+
+    @property
+    def instances(self) -> int:
+        """How many different problems there can be to solve."""
+        return self._distinct * self.family.count
+
+    def pairs(self, rows: Array, rng: np.random.Generator) -> Trial:
+        """Each row with its own context and a random instance, so that the pairs are i.i.d."""
+        chosen = rng.integers(self.family.count, size=len(rows))
+        values = {z: data[rows] for z, data in self.paired.items()}
+        instances = Instances(values | self.family.take(chosen).rows, len(rows))
+        return Trial.paired(instances, {u: data[rows] for u, data in self.samples.items()})
+
+    def trial(self, rows: Array, solves: int, own: int, rng: np.random.Generator) -> Trial:
+        """As much as a few solves can say about some rows.
+
+        Independent instances each meet every row, and at most `solves` are drawn. A paired context
+        meets only its own row, and at most `own` are drawn.
+        """
+        if self.paired:
+            few = self.instances <= own or len(rows) <= own
+            return self.pairs(rows if few else rng.choice(rows, own, replace=False), rng)
+        family = self.family
+        if family.count > solves:
+            family = family.take(rng.choice(family.count, solves, replace=False))
+        return Trial(family, {u: data[rows] for u, data in self.samples.items()})

@@ -1,0 +1,210 @@
+"""`RobustProblem`, the front of the package."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import cvxpy as cp
+
+from lropt_dsl.arrays import choice
+from lropt_dsl.calibration.certificate import Certificate
+from lropt_dsl.counterpart import solving
+from lropt_dsl.counterpart.batch import Batch
+from lropt_dsl.counterpart.guarantee import Guarantee
+from lropt_dsl.counterpart.model import Model, statement
+from lropt_dsl.counterpart.worst_case import WorstCase, worst_case
+from lropt_dsl.errors import DataError, abbreviate
+from lropt_dsl.learning.options import Options
+from lropt_dsl.learning.result import TrainResult
+
+
+class RobustProblem:
+    """A CVXPY problem whose constraints hold for every value of its uncertain parameters.
+
+    An uncertain objective is its worst case. Separate parameters range independently.
+
+    Args:
+        objective: A `cp.Minimize` or `cp.Maximize`.
+        constraints: CVXPY constraints, with or without uncertainty.
+        approximate: Allow a safe but conservative bound on a sum of maxima that is too large to
+            expand. Otherwise every answer is exact, or refused.
+
+    Examples:
+        >>> import lropt_dsl as lr
+        >>> x = cp.Variable(2, nonneg=True)
+        >>> returns = lr.UncertainParameter(2, lr.Box(center=[1.0, 1.2], scale=[0.1, 0.4]))
+        >>> round(RobustProblem(cp.Maximize(returns @ x), [cp.sum(x) == 1]).solve(), 4)
+        0.9
+    """
+
+    def __init__(
+        self, objective: Any, constraints: Iterable[Any] | None = None, approximate: bool = False
+    ) -> None:
+        if not isinstance(objective, cp.Minimize | cp.Maximize):
+            raise DataError("objective must be cp.Minimize(expression) or cp.Maximize(expression).")
+        if isinstance(constraints, cp.Constraint | cp.Expression):
+            raise DataError("constraints must be a list. Put a single constraint in brackets.")
+        self._objective, self._approximate = objective, bool(approximate)
+        self._constraints = [_constraint(item, i) for i, item in enumerate(constraints or ())]
+        self._guarantee: Guarantee | None = None
+        self._record(None)
+
+    @property
+    def objective(self) -> Any:
+        """The objective, as given."""
+        return self._objective
+
+    @property
+    def constraints(self) -> list[cp.Constraint]:
+        """The constraints, as given."""
+        return list(self._constraints)
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """What `train()` guarantees. None once a set or a fixed parameter has changed."""
+        guarantee = self._guarantee
+        return None if guarantee is None or guarantee.changed() else guarantee.certificate
+
+    @cached_property
+    def _batch(self) -> Batch:
+        return Batch(Model(self._objective, self._constraints), self._approximate)
+
+    def _record(self, solved: cp.Problem | None) -> None:
+        self.value: Any = None if solved is None or solved.value is None else float(solved.value)
+        self.status: str | None = solved and solved.status
+        self.solver_stats: Any = solved and solved.solver_stats
+
+    def solve(self, solver: Any = None, *, tiebreak: str | None = None, **options: Any) -> float:
+        """Solve the robust problem, as `cp.Problem.solve` does. It never trains.
+
+        This sets `.value`, `.status`, `.solver_stats`, the variables' values and the constraints'
+        dual values. Solving again with new parameter values or a resized set does not recompile.
+
+        Args:
+            solver: The default is Clarabel, or with integer variables HiGHS or SCIP.
+            tiebreak: With `"center"`, pick among the solutions with the best worst case the one
+                whose objective is best at the sets' centers.
+            **options: Passed on to CVXPY.
+
+        Returns:
+            The optimal value, which is infinite if the problem is infeasible or unbounded.
+
+        Raises:
+            RobustRuleError: If an expression has no exact counterpart, or an uncertain equality
+                makes the problem infeasible.
+        """
+        if tiebreak is not None:
+            choice(tiebreak, "tiebreak", ("center",))
+        self._record(solving.solve(self._batch, tiebreak, {"solver": solver, **options}).problem)
+        if str(self.status).startswith("infeasible"):
+            solving.explain_infeasibility(self._batch.model, self._approximate)
+        return self.value
+
+    def counterpart(self) -> cp.Problem:
+        """The plain `cp.Problem` that `solve()` solves, for the current sets."""
+        return solving.current_counterpart(self._batch).problem
+
+    def explain(self) -> str:
+        """How each uncertain constraint is rewritten, as text to print."""
+        return solving.current_counterpart(self._batch).explain()
+
+    def worst_case(self, of: Any) -> WorstCase:
+        """The worst value of each row at the current solution, and the realization that gives it.
+
+        Args:
+            of: An expression, whose largest value is found; a constraint `lhs <= rhs`, for
+                `lhs - rhs`; or an objective.
+        """
+        signs = self._batch.model.signs
+        if isinstance(of, cp.Maximize):
+            result = worst_case(-of.args[0], signs)
+            return replace(result, value=-result.value)
+        if isinstance(of, cp.Constraint):
+            row = statement(of)
+            return worst_case(cp.abs(row.expression) if row.equality else row.expression, signs)
+        if not isinstance(of, cp.Minimize | cp.Expression):
+            raise DataError("worst_case takes a CVXPY constraint, expression or objective.")
+        return worst_case(of.args[0] if isinstance(of, cp.Minimize) else of, signs)
+
+    def train(
+        self,
+        eta: float = 0.05,
+        beta: float | None = 0.05,
+        kappa: float = 0.0,
+        learn: str = "shape",
+        objective: str = "robust",
+        seed: int = 0,
+        *,
+        risk_weight: float = 0.0,
+        holdout: Any = None,
+        steps: int = 150,
+        restarts: int = 0,
+        time_limit: float | None = None,
+        callback: Callable[[Any], Any] | None = None,
+        backend: str = "moreau",
+        progress: bool = True,
+        n_jobs: int | None = None,
+    ) -> TrainResult:
+        """Learn the sets that give the best decision at a certified risk, and install them.
+
+        With probability at least `1 - beta` over i.i.d. data, the trained problem's decision
+        violates any uncertain constraint with probability at most `eta`. A realised cost worse
+        than `.value` counts as a violation, and so does an instance with no solution. If training
+        fails or is interrupted, the problem stays as it was.
+
+        Args:
+            eta: The violation probability to stay within.
+            beta: The probability that the guarantee fails. With None, every row trains, the CVaR
+                at level `eta` is driven to `kappa`, and nothing is certified.
+            kappa: The threshold on the CVaR in training, in the constraints' units.
+            learn: `"shape"`, or `"size"` to keep the standard shape.
+            objective: `"robust"` for the mean optimal value, or `"realized"` for the mean cost
+                that comes about.
+            seed: Fixes the split and every random choice.
+            risk_weight: With `"realized"`, the weight of the cost's CVaR at `eta` against its mean.
+            holdout: The rows to certify on, as a slice, a mask or row numbers. For data in time
+                order, name the latest.
+            steps: The most gradient steps in a run.
+            restarts: Further runs, from perturbed shapes.
+            time_limit: Seconds after which no more steps are taken. The certificate still follows.
+            callback: Called with each `Step`. If it returns True, no more steps are taken.
+            backend: `"moreau"` or `"diffcp"`, to differentiate through the solver.
+            progress: Show a bar in a terminal or notebook, once a run has taken two seconds.
+            n_jobs: How many restarts run at once, through joblib.
+
+        Raises:
+            DataError: If data is missing, or there are too few rows to certify `eta`.
+            TrainingError: If no size of the sets meets the target.
+        """
+        options = Options(
+            *(eta, beta, kappa, learn, objective, seed, risk_weight, holdout, steps, restarts),
+            *(time_limit, callback, backend, progress, n_jobs),
+        )
+        from lropt_dsl.learning.train import Training  # This loads torch.
+
+        model = self._batch.model
+        result, batch = Training(model, options, self._approximate).run()
+        self._install(result.sets, result.issued)
+        self._batch = batch
+        assert self._guarantee is not None
+        return replace(result, changed=self._guarantee.changed)
+
+    def _install(self, sets: dict[Any, Any], certificate: Certificate | None) -> None:
+        self._guarantee = Guarantee(certificate, self._batch.model, sets)
+        for u, each in sets.items():
+            u.uncertainty_set = each
+
+    def __repr__(self) -> str:
+        lines = [abbreviate(self._objective), *map(abbreviate, self._constraints[:10])]
+        lines += [f"and {len(self._constraints) - 10:,} more"] * (len(self._constraints) > 10)
+        return "\n  ".join(lines)
+
+
+def _constraint(item: Any, position: int) -> cp.Constraint:
+    if not isinstance(item, cp.Constraint):
+        raise DataError(
+            f"constraints[{position}] is a {type(item).__name__}, not a constraint. Compare CVXPY "
+            "expressions with <=, >= or ==, and extend the list rather than nesting another in it."
+        )
+    return item
