@@ -39,6 +39,8 @@ __all__ = [
     "Promote",
     "Vstack",
     "Wrap",
+    "clarabel_cones",
+    "clarabel_settings",
     "diag_mat",
     "diag_vec",
     "index",
@@ -48,6 +50,7 @@ __all__ = [
 ]
 
 CLARABEL_STATUSES: dict[str, str] = CLARABEL.STATUS_MAP
+clarabel_cones, clarabel_settings = dims_to_solver_cones, CLARABEL.parse_solver_opts
 
 
 def jacobians(atom: Any, values: list[np.ndarray]) -> list[Any]:
@@ -81,23 +84,20 @@ class ConeProgram:
     variables: dict[int, int]  # From a variable's id to its place in x.
 
     @staticmethod
-    def of(problem: cp.Problem) -> "ConeProgram":
+    def of(problem: cp.Problem, quadratic: bool = True) -> "ConeProgram":
         """Compile a problem whose parameters all have values. CVXPY reuses the work in `solve`."""
-        data, chain, _ = problem.get_problem_data(cp.CLARABEL, canon_backend="COO")
+        options = {} if quadratic else {"use_quad_obj": False}
+        data, chain, _ = problem.get_problem_data(cp.CLARABEL, canon_backend="COO", solver_opts=options)
         program, renamed = data["param_prob"], chain.compose_var_id_map()
         places = {v.id: renamed.get(v.id, [v.id])[0] for v in problem.variables()}
-        quadratic = program.reduced_P.reduced_mat
+        curvature = program.reduced_P.reduced_mat
         return ConeProgram(
             sp.csr_array(program.q),
             sp.csr_array(program.reduced_A.reduced_mat),
             program.reduced_A.problem_data_index,
-            None if quadratic is None else sp.csr_array(quadratic),
+            None if curvature is None else sp.csr_array(curvature),
             program.reduced_P.problem_data_index,
             data["dims"],
-            [(p, program.param_id_to_col[p.id]) for p in program.parameters],
+            sorted(((p, program.param_id_to_col[p.id]) for p in program.parameters), key=lambda pair: pair[1]),
             {old: program.var_id_to_col[new] for old, new in places.items()},
         )
-
-    def clarabel_cones(self) -> list[Any]:
-        """The cones, as Clarabel's objects."""
-        return list(dims_to_solver_cones(self.cones))

@@ -12,7 +12,7 @@ import numpy as np
 from lropt_dsl.arrays import Array, dense
 from lropt_dsl.counterpart import solver
 from lropt_dsl.counterpart.build import Counterpart
-from lropt_dsl.counterpart.cones import SOLVED, solve_cones
+from lropt_dsl.counterpart.cones import SOLVED, Parametrized
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.model import Model
@@ -57,7 +57,7 @@ class Batch:
     def __init__(self, model: Model, approximate: bool) -> None:
         self.model, self.approximate = model, approximate
         self._counterpart: Counterpart | None = None
-        self._program: ConeProgram | None = None
+        self._program: Parametrized | None = None
 
     def counterpart(self, regions: Regions, live: Mapping[Any, Any]) -> Counterpart:
         """The counterpart for some concrete sets, whose arrays named in `live` may vary."""
@@ -82,12 +82,12 @@ class Batch:
                 dense(parameter)  # It says so if it has no value.
             if not self._is_direct(counterpart, instances):
                 return self._one_by_one(select, instances.count)
-            self._program = self._program or ConeProgram.of(counterpart.problem)
+            self._program = self._program or Parametrized(ConeProgram.of(counterpart.problem))
             varying = {}
             for u, template in counterpart.templates.items():
                 varying |= {p: p.value[None] for p in template.parameters.values()}
                 varying |= template.values(predicted[u])
-            parameters = self._program.parameters
+            parameters = self._program.program.parameters
             values = [varying[p] if p in varying else instances.value(p) for p, _ in parameters]
         return self._directly(self._program, values, instances.count)
 
@@ -110,19 +110,19 @@ class Batch:
         with borrowed([*self.model.variables, *duals]):
             for i in range(count):
                 problem = select(i).problem
-                options = solver.default_options(problem)
+                solver_name = solver.default_solver(problem)
                 with contextlib.suppress(SolveError):
-                    solver.solve(problem, options, {})
+                    solver.solve(problem, {"solver": solver_name})
                     result.statuses[i], result.values[i] = problem.status, problem.value
                     for variable, rows in result.decisions.items():
                         rows[i] = dense(variable) if problem.status in SOLVED else np.nan
         return result
 
-    def _directly(self, program: ConeProgram, values: list[Any], count: int) -> Solutions:
-        statuses, costs, x = solve_cones(program, values, count)
+    def _directly(self, cones: Parametrized, values: list[Any], count: int) -> Solutions:
+        statuses, costs, x = cones.solve(values, count)
         decisions = {}
         for variable in self.model.variables:
-            place = program.variables[variable.id]
+            place = cones.program.variables[variable.id]
             columns = x[:, place : place + variable.size].T
             decisions[variable] = columns.reshape(*variable.shape[::-1], count).T
         return Solutions(statuses, self.model.sense * costs, decisions)

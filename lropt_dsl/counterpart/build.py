@@ -9,7 +9,6 @@ import numpy as np
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.reformulate import INTERNAL, Reformulator
-from lropt_dsl.counterpart.solver import default_options
 from lropt_dsl.counterpart.template import Template
 from lropt_dsl.errors import abbreviate
 from lropt_dsl.modeling.tree import made_dpp
@@ -55,14 +54,6 @@ class Counterpart:
         self.problem = cp.Problem(
             cp.Minimize(cost) if model.sense > 0 else cp.Maximize(-cost), constraints
         )
-        self._defaults: dict[str, Any] | None = None
-
-    def defaults(self, options: Mapping[str, Any]) -> dict[str, Any]:
-        """The default solver and its settings, unless `options` name a solver for integers."""
-        if options.get("solver") is not None and self.problem.is_mixed_integer():
-            return {}
-        self._defaults = self._defaults or default_options(self.problem)
-        return self._defaults
 
     def load(self, regions: Regions, live: Mapping[Any, Iterable[str]]) -> bool:
         """Switch to other sets if that needs no new counterpart, and say whether it did."""

@@ -1,68 +1,155 @@
-"""A compiled cone program, handed to Clarabel once for each value of its parameters."""
+"""Cone programs, handed to Clarabel in units that suit it."""
 
+from dataclasses import dataclass, replace
+from math import frexp
 from types import SimpleNamespace
+from typing import Any
 
 import clarabel
 import cvxpy as cp
 import numpy as np
 
-from lropt_dsl.arrays import Array
-from lropt_dsl.counterpart.solver import CLARABEL_SETTINGS
-from lropt_dsl.internals import CLARABEL_STATUSES, ConeProgram
+from lropt_dsl.arrays import Array, summing
+from lropt_dsl.counterpart.scaling import Numbers, Pattern, Scaling, equilibrated, is_comfortable
+from lropt_dsl.internals import CLARABEL_STATUSES, ConeProgram, clarabel_cones, clarabel_settings
 
 SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
+DECISIVE = ("Solved", "PrimalInfeasible", "DualInfeasible")
 CHUNK = 4_000_000  # How many of the solver's numbers are held at once.
 
 
-def solve_cones(program: ConeProgram, values: list[Array], count: int) -> tuple[Array, ...]:
-    """The status, least cost and solution of each of `count` instances.
+@dataclass(frozen=True)
+class Answer:
+    """Clarabel's solution in the program's own units, under the names that CVXPY reads."""
 
-    `values` has, for each of the program's parameters, one row per instance or one for all.
-    """
-    step, results = max(1, CHUNK // max(program.constraint.shape)), []
-    for start in range(0, count, step):
-        stack = np.ones((program.linear.shape[1], min(step, count - start)))
-        for value, (parameter, place) in zip(values, program.parameters, strict=True):
-            columns = (value[start : start + step] if len(value) > 1 else value).T
-            stack[place : place + parameter.size] = columns.reshape(parameter.size, -1)
-        results.append(_solve_columns(program, stack))
-    return tuple(map(np.concatenate, zip(*results, strict=True)))
+    status: str
+    x: Array
+    obj_val: float
+    solve_time: float
+    iterations: int
+    raw: Any
+    scaling: Scaling | None
 
-
-def _solve_columns(program: ConeProgram, stack: Array) -> tuple[Array, Array, Array]:
-    indices, pointers, (height, width) = program.constraint_pattern
-    count, size, split = stack.shape[1], width - 1, pointers[-2]
-    linear, entries = (program.linear @ stack).T, (program.constraint @ stack).T
-    offsets = np.zeros((count, height))
-    offsets[:, indices[split:]] = entries[:, split:]
-    matrix = _csc(indices[:split], pointers[:-1], (height, size))
-    quadratic, curvatures = _csc(indices[:0], 0 * pointers[:-1], (size, size)), entries[:, :0]
-    if program.quadratic is not None:
-        rows, pointers, _ = program.quadratic_pattern
-        columns = np.arange(size).repeat(np.diff(pointers))
-        upper = rows <= columns
-        quadratic = _csc(rows[upper], columns[upper].searchsorted(range(size + 1)), (size, size))
-        curvatures = (program.quadratic @ stack).T[:, upper]
-    settings, cones = clarabel.DefaultSettings(), program.clarabel_cones()
-    for name, value in {"verbose": False, **CLARABEL_SETTINGS}.items():
-        setattr(settings, name, value)
-
-    statuses = np.full(count, cp.SOLVER_ERROR, dtype=object)
-    costs, x = np.full(count, np.nan), np.full((count, size), np.nan)
-    for i in np.flatnonzero(np.isfinite(stack).all(axis=0)):
-        matrix.data, quadratic.data = (-entries[i, :split]).tolist(), curvatures[i].tolist()
-        q, b = linear[i, :-1].tolist(), offsets[i].tolist()
-        solution = clarabel.DefaultSolver(quadratic, q, matrix, b, cones, settings).solve()
-        statuses[i] = status = CLARABEL_STATUSES.get(str(solution.status), cp.SOLVER_ERROR)
-        if status in SOLVED:
-            costs[i], x[i] = solution.obj_val + linear[i, -1], solution.x
-        elif status.startswith(("infeasible", "unbounded")):
-            costs[i] = np.inf if status.startswith("infeasible") else -np.inf
-    return statuses, costs, x
+    @property
+    def z(self) -> Array:
+        duals = np.array(self.raw.z)
+        return duals if self.scaling is None else duals * self.scaling.rows / self.scaling.cost
 
 
-def _csc(indices: Array, pointers: Array, shape: tuple[int, int]) -> SimpleNamespace:
+class ConeSolver:
+    """Solves programs of one pattern. It keeps nothing from one solve to the next."""
+
+    def __init__(self, pattern: Pattern, options: dict[str, Any], verbose: bool = False) -> None:
+        self.pattern, width = pattern, pattern.shape[1]
+        self._A = _csc(pattern.row, pattern.column, pattern.shape)
+        self._P = _csc(*pattern.upper, (width, width))
+        # Clarabel's own choice of factorization is several times slower on many small cones.
+        method = "auto" if max(pattern.cones.psd, default=0) > 15 else "qdldl"
+        self._settings = clarabel_settings(verbose, {"direct_solve_method": method, **options})
+        self._cones = clarabel_cones(pattern.cones)
+
+    def scaling(self, numbers: Numbers) -> Scaling | None:
+        """The units to try first. None stands for the program's own."""
+        comfortable = is_comfortable(self.pattern, numbers)
+        return None if comfortable else equilibrated(self.pattern, numbers)
+
+    def solve(self, numbers: Numbers, scaling: Scaling | None) -> Answer:
+        """Solve in the given units, and in others if those give no accurate answer."""
+        answer = self._attempt(numbers, scaling)
+        if answer.status not in DECISIVE and not answer.status.startswith("Max"):
+            other = equilibrated(self.pattern, numbers) if scaling is None else None
+            second = self._attempt(numbers, other)
+            close = abs(second.obj_val - answer.obj_val) <= 1e-3 * abs(answer.obj_val)
+            trusted = other is not None or close or not answer.status.startswith("Almost")
+            answer = second if second.status in DECISIVE and trusted else answer
+        if answer.status == "Solved":
+            # The gap is held to an absolute 1e-8, which says little about a cost near 0.
+            units = answer.scaling or Scaling(*map(np.ones, self.pattern.shape), 1.0)
+            size = units.cost * max(abs(answer.obj_val), abs(numbers.q) @ abs(answer.x))
+            if 0 < size < 1e-2:
+                second = self._attempt(numbers, replace(units, cost=units.cost / max(size, 1e-5)))
+                answer = second if second.status == "Solved" else answer
+        return answer
+
+    def _attempt(self, numbers: Numbers, scaling: Scaling | None) -> Answer:
+        own = numbers if scaling is None else scaling.applied(self.pattern, numbers)
+        self._A.data, self._P.data = own.A.tolist(), own.P.tolist()
+        arguments = (self._P, own.q.tolist(), self._A, own.b.tolist(), self._cones, self._settings)
+        solver = clarabel.DefaultSolver(*arguments)
+        self._A.data = self._P.data = []
+        raw = solver.solve()
+        x, cost = np.array(raw.x), raw.obj_val
+        if scaling is not None:
+            x, cost = x * scaling.columns, cost / scaling.cost
+        return Answer(str(raw.status), x, cost, raw.solve_time, raw.iterations, raw, scaling)
+
+
+def _csc(row: Array, column: Array, shape: tuple[int, int]) -> SimpleNamespace:
     """A matrix as Clarabel reads it. Lists cross into its Rust far faster than arrays do."""
-    shape = (int(shape[0]), int(shape[1]))
-    pattern = {"indices": indices.tolist(), "indptr": pointers.tolist(), "shape": shape}
+    pointers = column.searchsorted(np.arange(shape[1] + 1)).tolist()
+    pattern = {"indices": row.tolist(), "indptr": pointers, "shape": tuple(map(int, shape))}
     return SimpleNamespace(**pattern, data=[], has_canonical_format=True)
+
+
+def columns_of(pointers: Array) -> Array:
+    """The column of each nonzero of a compressed-column matrix."""
+    return np.arange(len(pointers) - 1).repeat(np.diff(pointers))
+
+
+class Parametrized:
+    """A cone program's numbers, as linear maps from its stacked parameters and a 1."""
+
+    def __init__(self, program: ConeProgram) -> None:
+        indices, pointers, (height, width) = program.constraint_pattern
+        split, self.program = pointers[-2], program
+        self.A, self.q = -program.constraint[:split], program.linear
+        self.b = summing(indices[split:], height) @ program.constraint[split:]
+        self.P, upper = self.A[:0], (indices[:0], indices[:0])
+        if program.quadratic is not None:
+            row, column = program.quadratic_pattern[0], columns_of(program.quadratic_pattern[1])
+            keep = np.flatnonzero(row <= column)
+            self.P, upper = program.quadratic[keep], (row[keep], column[keep])
+        row, column = indices[:split], columns_of(pointers[:-1])
+        self.pattern = Pattern((height, width - 1), row, column, upper, program.cones)
+        self._solver: ConeSolver | None = None
+
+    def stacked(self, values: list[Array], start: int, count: int) -> Array:
+        """One column per instance. Each parameter has one row per instance, or one for all."""
+        stack = np.ones((self.q.shape[1], count))
+        for value, (parameter, place) in zip(values, self.program.parameters, strict=True):
+            columns = (value[start : start + count] if len(value) > 1 else value).T
+            stack[place : place + parameter.size] = columns.reshape(parameter.size, -1)
+        return stack
+
+    def numbers(self, stack: Array) -> list[tuple[Numbers, float]]:
+        """Each column's numbers, and the constant in its cost."""
+        A, b, P, q = (np.ascontiguousarray((m @ stack).T) for m in (self.A, self.b, self.P, self.q))
+        return [(Numbers(A[i], b[i], P[i], q[i, :-1]), q[i, -1]) for i in range(len(A))]
+
+    def solve(self, values: list[Array], count: int) -> tuple[Array, Array, Array]:
+        """The status, least cost and solution of each of `count` instances."""
+        solver = self._solver = self._solver or ConeSolver(self.pattern, {})
+        statuses, costs = np.full(count, cp.SOLVER_ERROR, dtype=object), np.full(count, np.nan)
+        x, step = np.full((count, self.pattern.shape[1]), np.nan), CHUNK // max(self.A.shape) + 1
+        for start in range(0, count, step):
+            stack = self.stacked(values, start, min(step, count - start))
+            usable = np.flatnonzero(np.isfinite(stack).all(axis=0))
+            each = self.numbers(stack[:, usable])
+            # Instances whose numbers have the same sizes share their units.
+            scalings: dict[tuple[int, ...], Scaling | None] = {}
+            for i, (numbers, constant) in zip(start + usable, each, strict=True):
+                key = _magnitudes(numbers)
+                if key not in scalings:
+                    scalings[key] = solver.scaling(numbers)
+                answer = solver.solve(numbers, scalings[key])
+                status = statuses[i] = CLARABEL_STATUSES.get(answer.status, cp.SOLVER_ERROR)
+                if status in SOLVED:
+                    costs[i], x[i] = answer.obj_val + constant, answer.x
+                elif status.startswith(("infeasible", "unbounded")):
+                    costs[i] = np.inf if status.startswith("infeasible") else -np.inf
+        return statuses, costs, x
+
+
+def _magnitudes(numbers: Numbers) -> tuple[int, ...]:
+    """The lengths of A, b and q, to within a factor of 16."""
+    return tuple(frexp(v @ v)[1] // 8 for v in (numbers.A, numbers.b, numbers.q))

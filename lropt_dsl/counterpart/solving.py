@@ -34,7 +34,7 @@ def solve(batch: Batch, tiebreak: str | None, options: dict[str, Any]) -> Counte
             dense(parameter)  # It says so.
     counterpart = current_counterpart(batch)
     problem = counterpart.problem
-    solver.solve(problem, counterpart.defaults(options), options)
+    solver.solve(problem, options)
     counterpart.share_duals()
     if tiebreak and model.bound is not None and problem.status in SOLVED:
         _best_at_center(counterpart, options)
@@ -57,7 +57,7 @@ def _best_at_center(counterpart: Counterpart, options: dict[str, Any]) -> None:
     second = cp.Problem(nominal, [*problem.constraints, optimal])
     first = {variable: variable.value for variable in model.variables}
     with borrowed([dual for each in problem.constraints for dual in each.dual_variables]):
-        solver.solve(second, solver.default_options(second), options)
+        solver.solve(second, options)
     if second.status not in SOLVED:  # The optimum is unique to within the solver's accuracy.
         for variable, value in first.items():
             variable.save_value(value)

@@ -9,8 +9,9 @@ import torch
 from lropt_dsl.counterpart.scoring import Trial
 from lropt_dsl.learning.objective import Objective
 
-PENALTY = 3.0  # mu
-INNER_STEPS = 15  # Between updates of the multiplier.
+PENALTY = 3.0  # mu, as a multiple of the multiplier.
+MEMORY = (0.7, 0.95)  # Of Adam's two moments. Longer ones overshoot the penalty's narrow valley.
+INNER_STEPS = 10  # Between updates of the multiplier.
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ def descend(
     shapes = objective.shapes.values()
     groups = [dict(group) for shape in shapes for group in shape.groups]
     tensors = [value for group in groups for value in group["params"]]
-    optimizer, rates = torch.optim.Adam(groups), [group["lr"] for group in groups]
+    optimizer, rates = torch.optim.Adam(groups, betas=MEMORY), [group["lr"] for group in groups]
     multiplier, risks, feasible = 1.0, [], snapshot(tensors)
     for step in range(steps):
         estimate = objective(draw())
@@ -51,16 +52,18 @@ def descend(
             continue
         feasible = snapshot(tensors)
         F, H = estimate.cost / unit, estimate.risk
-        lagrangian = F + multiplier * H + PENALTY / 2 * H**2
+        # The penalty follows the multiplier, so the problem is as well scaled late as at the start.
+        penalty = PENALTY * multiplier
+        lagrangian = F + multiplier * H + penalty / 2 * H**2
         for group, rate in zip(optimizer.param_groups, rates, strict=True):
             group["lr"] = rate * (1 + np.cos(np.pi * step / steps)) / 2
-        if differentiate(lagrangian, tensors):
+        if differentiate(lagrangian / multiplier, tensors):
             optimizer.step()
             risks.append(H.item())
         if estimate.solved < 1 - objective.goal.eta / 2:
             shrink([size for shape in shapes for size in shape.sizes], 0.02 * (1 - estimate.solved))
         if len(risks) == INNER_STEPS:
-            multiplier, risks = multiplier + PENALTY * float(np.clip(np.mean(risks), -1, 1)), []
+            multiplier, risks = multiplier + penalty * float(np.clip(np.mean(risks), -0.2, 0.4)), []
         cost = objective.scorer.model.sense * estimate.cost.item()
         yield Step(step, cost, H.item(), multiplier, estimate.solved)
 

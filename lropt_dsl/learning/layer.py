@@ -6,26 +6,24 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 import torch
 from cvxpylayers.torch import CvxpyLayer
 
-from lropt_dsl.arrays import Array, dense
+from lropt_dsl.arrays import Array, dense, gather, summing
 from lropt_dsl.counterpart.batch import RESHAPING, borrowed
 from lropt_dsl.counterpart.build import Counterpart
-from lropt_dsl.counterpart.cones import SOLVED, solve_cones
+from lropt_dsl.counterpart.cones import SOLVED, Parametrized
 from lropt_dsl.counterpart.instances import Instances
+from lropt_dsl.counterpart.scaling import Scaling, equilibrated
 from lropt_dsl.internals import ConeProgram, moreau_statuses
-from lropt_dsl.learning.algebra import tensor
+from lropt_dsl.learning.algebra import Tensors, tensor
 from lropt_dsl.modeling.tree import Derived, substituted
+from lropt_dsl.sets.conic import in_cones
 
 BACKENDS: dict[str, dict[str, Any]] = {
     "moreau": {"solver": "ipm", "ipm_settings": {"diff_method": "exact"}},
-    "diffcp": {
-        "solve_method": "Clarabel",
-        "mode": "dense",
-        "n_jobs_forward": 1,
-        "n_jobs_backward": 1,
-    },
+    "diffcp": {"solve_method": "Clarabel", "mode": "dense", "n_jobs_forward": 1, "n_jobs_backward": 1},
 }
 
 
@@ -38,46 +36,31 @@ class Layer:
 
     Args:
         counterpart: With the arrays to learn among its live ones.
-        example: Instances that show which parameters vary.
+        example: Instances that show which parameters vary, and their sizes.
         backend: A key of `BACKENDS`.
     """
 
     def __init__(self, counterpart: Counterpart, example: Instances, backend: str) -> None:
-        self.templates, self.variables = counterpart.templates, counterpart.model.variables
-        if counterpart.enumerated:
-            raise NotDifferentiableError("a constraint is written out at the set's vertices")
-        live = {p for template in self.templates.values() for p in template.parameters.values()}
-        replacements, bounds = {}, []
-        for p in counterpart.problem.parameters():
-            leaves = p.expression.parameters() if isinstance(p, Derived) else [p]
-            if p not in live and not any(leaf in example.rows for leaf in leaves):
-                replacements[p] = dense(p)
-        for v in self.variables:
-            if any(v.attributes[name] for name in ("integer", "boolean", "diag", "sparsity")):
-                replacements[v], extra = _plain(v)
-                bounds += extra
-        original = counterpart.problem
-        parts = [
-            substituted(part, replacements)
-            for part in (original.objective.args[0], *original.constraints)
-        ]
-        problem = cp.Problem(type(original.objective)(parts[0]), parts[1:] + bounds)
-        self.parameters = problem.parameters()
-        if not problem.is_dpp() or any(
-            p.attributes[a] for p in self.parameters for a in RESHAPING[3:]
-        ):
-            raise NotDifferentiableError("a context parameter enters in a way that is not DPP")
-        outputs = [replacements.get(v, v) for v in self.variables]
+        self.templates, self.backend = counterpart.templates, backend
         with borrowed(list(example.rows)):
-            for p, rows in example.rows.items():
-                p.save_value(rows[0])
-            options = {"solver": backend.upper(), "solver_args": dict(BACKENDS[backend])}
-            self._layer = CvxpyLayer(
-                problem, self.parameters, outputs, canon_backend="COO", **options
-            )
-            # diffcp does not say whether an instance was solved, so Clarabel is asked first.
-            twin = cp.Problem(problem.objective, problem.constraints)
-            self._program = ConeProgram.of(twin) if backend == "diffcp" else None
+            for parameter, rows in example.rows.items():
+                parameter.save_value(rows[0])
+            problem, plain = _differentiable(counterpart, example)
+            self.cones = Parametrized(ConeProgram.of(problem))
+            if self.cones.P[:, :-1].nnz or (backend == "diffcp" and self.cones.P.nnz):
+                self.cones = Parametrized(ConeProgram.of(problem, quadratic=False))
+            self.parameters = [parameter for parameter, _ in self.cones.program.parameters]
+            stack = self.cones.stacked([dense(p)[None] for p in self.parameters], 0, 1)
+        scaling = equilibrated(self.cones.pattern, self.cones.numbers(stack)[0][0])
+        self._units, self._places = tensor(scaling.columns), {}
+        for variable in counterpart.model.variables:
+            first = self.cones.program.variables[plain.get(variable, variable).id]
+            order = np.arange(variable.size).reshape(variable.shape, order="F")
+            self._places[variable] = torch.from_numpy(np.array(first + order))
+        scaled, parameter, x = _in_units(self.cones, scaling)
+        parameter.value = stack[:-1, 0]
+        options = {"solver": backend.upper(), "solver_args": dict(BACKENDS[backend])}
+        self._layer = CvxpyLayer(scaled, [parameter], [x], canon_backend="COO", **options)
 
     def __call__(
         self, arrays: Mapping[Any, Mapping[str, torch.Tensor]], instances: Instances
@@ -92,45 +75,92 @@ class Layer:
             for name, parameter in template.parameters.items()
         }
         values = [given[p] if p in given else tensor(instances.value(p)) for p in self.parameters]
-        solved = self._solvable(values, instances.count)
+        by_column = [v.permute(0, *range(v.ndim - 1, 0, -1)).reshape(len(v), -1) for v in values]
+        stack = Tensors().join(by_column).expand(instances.count, -1)
+        solved = stack.isfinite().all(dim=1).numpy()
+        if self.backend == "diffcp":  # It does not say which instances it solved, so ask Clarabel.
+            numbers = [value.detach().numpy() for value in values]
+            solved &= np.isin(self.cones.solve(numbers, instances.count)[0], SOLVED)
         # A failed instance gives a plausible solution and a meaningless gradient, so it goes.
         while solved.any():
-            own = [v[solved] if len(v) > 1 and not solved.all() else v for v in values]
             with warnings.catch_warnings(action="ignore"):
-                outputs = self._layer(*(v if len(v) > 1 else v[0] for v in own))
-            good = np.ones(1, dtype=bool)
-            if self._program is None:
+                (x,) = self._layer(stack if solved.all() else stack[solved])
+            if self.backend == "moreau":
                 good = np.isin(moreau_statuses(self._layer), ("Solved", "AlmostSolved"))
-            if good.all():
-                count = int(solved.sum())
-                pairs = zip(self.variables, outputs, strict=True)
-                return solved, {v: x.expand(count, *v.shape) for v, x in pairs}
-            solved[np.flatnonzero(solved)] = good
+                if not good.all():
+                    solved[np.flatnonzero(solved)] = good
+                    continue
+            x = x * self._units
+            return solved, {variable: x[:, place] for variable, place in self._places.items()}
         return solved, {}
 
-    def _solvable(self, values: list[torch.Tensor], count: int) -> Array:
-        numbers = {p.id: v.detach().numpy() for p, v in zip(self.parameters, values, strict=True)}
-        solvable = np.ones(count, dtype=bool)
-        for rows in numbers.values():
-            solvable &= np.isfinite(rows.reshape(len(rows), -1)).all(axis=1)
-        if self._program is not None:
-            ordered = [numbers[p.id] for p, _ in self._program.parameters]
-            solvable &= np.isin(solve_cones(self._program, ordered, count)[0], SOLVED)
-        return solvable
+
+def _differentiable(counterpart: Counterpart, example: Instances) -> tuple[cp.Problem, dict]:
+    """The counterpart with fixed parameters at their values, and with plain variables."""
+    if counterpart.enumerated:
+        raise NotDifferentiableError("a constraint is written out at the set's vertices")
+    live = {p for template in counterpart.templates.values() for p in template.parameters.values()}
+    original, new, extra = counterpart.problem, dict[Any, Any](), []
+    for p in original.parameters():
+        leaves = p.expression.parameters() if isinstance(p, Derived) else [p]
+        if p not in live and not any(leaf in example.rows for leaf in leaves):
+            new[p] = dense(p)
+    for variable in counterpart.model.variables:
+        if any(variable.attributes[name] for name in ("integer", "boolean", *RESHAPING)):
+            new[variable] = _plain(variable, extra)
+    goal, *constraints = (substituted(e, new) for e in (original.objective.expr, *original.constraints))
+    problem = cp.Problem(type(original.objective)(goal), constraints + extra)
+    if not problem.is_dpp() or any(p.attributes[a] for p in problem.parameters() for a in RESHAPING):
+        raise NotDifferentiableError("a context parameter enters in a way that is not DPP")
+    if not live & set(problem.parameters()):
+        raise NotDifferentiableError("the set does not affect the decision")
+    return problem, new
 
 
-def _plain(variable: cp.Variable) -> tuple[cp.Variable, list[cp.Constraint]]:
-    """A continuous, dense variable with the same convex hull."""
-    dropped = ("integer", "boolean", "diag", "sparsity")
-    plain = cp.Variable(
-        variable.shape, **{k: v for k, v in variable.attributes.items() if k not in dropped}
-    )
-    constraints = []
-    if variable.attributes["boolean"]:
+def _plain(variable: cp.Variable, constraints: list[cp.Constraint]) -> cp.Variable:
+    """A continuous, dense variable, with constraints that give it the same convex hull."""
+    given = variable.attributes
+    plain = cp.Variable(variable.shape, **{k: given[k] for k in ("nonneg", "nonpos", "bounds")})
+    if given["boolean"]:
         binary = plain[variable.boolean_idx] if variable.shape else plain
         constraints += [binary >= 0, binary <= 1]
-    if variable.attributes["diag"] or variable.attributes["sparsity"]:
+    if given["symmetric"] or given["PSD"] or given["NSD"]:
+        constraints.append(cp.upper_tri(plain - plain.T) == 0)
+        constraints += [plain >> 0] if given["PSD"] else [plain << 0] if given["NSD"] else []
+    if given["diag"] or given["sparsity"]:
         zero = np.ones(variable.shape, dtype=bool)
         zero[variable.sparse_idx or np.diag_indices(variable.shape[0])] = False
         constraints += [plain[zero] == 0] if zero.any() else []
-    return plain, constraints
+    return plain
+
+
+def _in_units(cones: Parametrized, scaling: Scaling) -> tuple[cp.Problem, cp.Parameter, cp.Variable]:
+    """The cone program in other units, as a CVXPY problem with one parameter and one variable."""
+    pattern, units = cones.pattern, scaling.columns
+    height, width = pattern.shape
+    theta, x = cp.Parameter(cones.q.shape[1] - 1), cp.Variable(width)
+
+    def product(entries: sp.csr_array, row: Array, column: Array, factors: Array) -> cp.Expression:
+        """`M @ x`, for the matrix whose nonzeros are `entries @ [theta, 1]`, rows times factors."""
+        terms = entries.tocoo()
+        row, column = row[terms.row], column[terms.row]
+        value = terms.data * factors[row] * units[column]
+        fixed, free = terms.col == theta.size, terms.col < theta.size
+        shape = (len(factors), width)
+        total = sp.csr_array((value[fixed], (row[fixed], column[fixed])), shape) @ x
+        if free.any():
+            products = cp.multiply(gather(theta, terms.col[free]), gather(x, column[free]))
+            total += summing(row[free], len(factors), value[free]) @ products
+        return total
+
+    b = sp.diags_array(scaling.rows) @ cones.b
+    slack = b[:, :-1] @ theta + b[:, [-1]].toarray().ravel()
+    slack -= product(cones.A, pattern.row, pattern.column, scaling.rows)
+    cost = product(cones.q[:-1], np.zeros(width, dtype=int), np.arange(width), np.full(1, scaling.cost))[0]
+    if cones.P.nnz:
+        i, j = pattern.upper
+        entries = cones.P[:, [-1]].toarray().ravel() * scaling.cost * units[i] * units[j]
+        upper = sp.csr_array((entries / np.where(i == j, 4, 2), (i, j)), (width, width))
+        cost += cp.quad_form(x, upper + upper.T, assume_PSD=True)
+    constraints = in_cones(cp.reshape(slack, (height, 1), order="F"), pattern.cones, dual=False)
+    return cp.Problem(cp.Minimize(cost), constraints), theta, x

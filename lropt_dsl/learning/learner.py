@@ -21,7 +21,7 @@ from lropt_dsl.calibration.splits import Split
 
 BATCH, PAIRED_BATCH = 8, 96  # Instances solved in a step.
 VALUES = 2_000_000  # The most values of pieces and entries that a step scores.
-CHECK_EVERY, PATIENCE = 10, 5  # Steps between validations, and validations without progress.
+CHECK_EVERY, PATIENCE = 15, 3  # Steps between validations; bad ones in a row that end a run.
 
 
 @dataclass(frozen=True)
@@ -72,40 +72,35 @@ class Learner:
         return Objective(shapes, layer, self.scorer, units, self.options.goal)
 
     def _descend(self, objective: Objective, rng: np.random.Generator) -> list[Step]:
-        """Take steps, and leave the shapes where they did best on the validation rows."""
+        """Take steps. If the shapes clearly overfit, stop and go back to where they did best."""
         options, history = self.options, []
         tensors = [t for s in objective.shapes.values() for g in s.groups for t in g["params"]]
-        best, best_step, kept = np.inf, 0, None
+        checks: list[tuple[float, float, list[torch.Tensor]]] = []
         steps = lagrangian.descend(objective, lambda: self._draw(rng), self.unit, options.steps)
-        bar = tqdm(
-            steps,
-            "train",
-            options.steps,
-            False,
-            delay=2,
-            disable=None if options.progress else True,
-        )
-        with bar:
+        hidden = None if options.progress else True
+        with tqdm(steps, "train", options.steps, leave=False, delay=2, disable=hidden) as bar:
             for step in bar:
                 history.append(step)
-                stop = options.callback is not None and options.callback(step) is True
-                stop = stop or time.time() > self.deadline or len(history) == options.steps
-                if self.validation is not None and (stop or len(history) % CHECK_EVERY == 0):
-                    if (merit := self._merit(objective, step.multiplier)) < best:
-                        best, best_step, kept = merit, step.step, lagrangian.snapshot(tensors)
-                    stop = stop or step.step - best_step >= PATIENCE * CHECK_EVERY
-                if stop:
+                if options.callback is not None and options.callback(step) is True:
                     break
-        if kept is not None:
-            lagrangian.restore(tensors, kept)
+                if time.time() > self.deadline:
+                    break
+                if self.validation is not None and len(history) % CHECK_EVERY == 0:
+                    checks.append((*self._check(objective), lagrangian.snapshot(tensors)))
+                    # About the cost after resizing to meet the constraint, in units of the CVaR.
+                    merits = np.array([cost / step.multiplier + risk for cost, risk, _ in checks])
+                    noise = 1 / np.sqrt(options.goal.level * self.validation.rows)
+                    if merits[-PATIENCE:].min() > merits.min() + noise / 2:
+                        lagrangian.restore(tensors, checks[merits.argmin()][2])
+                        break
         return history
 
-    def _merit(self, objective: Objective, multiplier: float) -> float:
-        """About the cost after resizing to meet the constraint on the validation rows."""
+    def _check(self, objective: Objective) -> tuple[float, float]:
+        """F and H on the validation rows. Instances without a solution count as risk."""
         assert self.validation is not None
         with torch.no_grad():
             estimate = objective(self.validation)
         if estimate is None:
-            return np.inf
+            return np.inf, np.inf
         unsolved = (1 - estimate.solved) / self.options.eta
-        return float(estimate.cost / self.unit + max(multiplier, 0) * estimate.risk + unsolved)
+        return float(estimate.cost / self.unit), float(estimate.risk + unsolved)

@@ -6,7 +6,6 @@ from lropt_dsl.arrays import Array
 from lropt_dsl.learning.sizing import Curve
 
 RESAMPLES = 100
-MARGIN = 1.0  # In standard errors. Without clear evidence, the standard shape is the safer bet.
 
 
 def costs_at_equal_violation(curve: Curve, eta: float, rungs: int, weights: Array) -> Array:
@@ -22,8 +21,8 @@ def costs_at_equal_violation(curve: Curve, eta: float, rungs: int, weights: Arra
     return np.where(violations <= levels[..., None], costs, np.inf).min(axis=-1).mean(axis=0)
 
 
-def choose(curves: list[Curve], eta: float, rungs: int, rng: np.random.Generator) -> int:
-    """The index of the best curve. The first is kept unless another is clearly better."""
+def choose(curves: list[Curve], eta: float, rungs: int, margin: float, rng: np.random.Generator) -> int:
+    """The index of the best curve. The first is kept unless it loses by `margin` standard errors."""
     rows = curves[0].trial.rows
     resamples = rng.multinomial(rows, np.full(rows, 1 / rows), RESAMPLES)
     weights = np.vstack([np.ones(rows), resamples]) / rows
@@ -32,4 +31,4 @@ def choose(curves: list[Curve], eta: float, rungs: int, rng: np.random.Generator
     if np.isinf(standard[0]) or np.isinf(learned[best][0]):
         return 0 if np.isinf(learned[best][0]) else best + 1
     gain = standard - learned[best]
-    return best + 1 if gain[0] > MARGIN * gain[1:].std() else 0
+    return best + 1 if gain[0] > margin * gain[1:].std() else 0

@@ -71,6 +71,8 @@ class Training:
         self._check_solvable(standard)
         if learns:
             chosen, reason = self._learn(standard)
+            if chosen is standard and not any(each.contexts for each in standard.sets.values()):
+                chosen = standard = self._standard(self.seen)  # The validation rows are free again.
         held = self.history.pairs(split.certificate, self.rng) if len(split.certificate) else None
         size, certificate = self._size(chosen, held)
         objective = standard_objective = self.model.sense * chosen(size).cost
@@ -171,7 +173,10 @@ class Training:
             best = 1 + int(np.argmin([self._cost_at_threshold(curve) for curve in curves[1:]]))
         else:
             rungs = 16 if self.cheap else 8
-            best = choose([curve.on(validation) for curve in curves], options.eta, rungs, self.rng)
+            # The fewer tail rows there are for each entry, the likelier a gain is mere noise.
+            entries = sum(u.size for u in self.model.uncertain)
+            margin = min(1, 3 * entries / (options.goal.level * len(self.split.training)))
+            best = choose([curve.on(validation) for curve in curves], options.eta, rungs, margin, self.rng)
         self.steps = runs[max(best - 1, 0)][1]
         return curves[best], "" if best else "no learned shape beat it on the validation rows"
 

@@ -1,5 +1,6 @@
 """The support function of any set of DCP constraints, by conic duality."""
 
+from itertools import groupby
 from typing import Any
 
 import cvxpy as cp
@@ -25,44 +26,49 @@ class ConicForm:
         """The constraints that put `point` in the set."""
         v = cp.Variable(self.A.shape[1])
         slack = cp.reshape(self.b - self.A @ v, (len(self.b), 1), order="F")
-        equalities = [slack[: self.cones.zero] == 0] if self.cones.zero else []
-        return [point == self.embedding.T @ v, *equalities, *self._in_cone(slack, dual=False)]
+        return [point == self.embedding.T @ v, *in_cones(slack, self.cones, dual=False)]
 
     def support(self, directions: cp.Expression, constraints: Constraints) -> cp.Expression:
         """For each row a of `directions`, the least `b'y` with `A'y = E'a` and y in K*."""
         check_dense(directions.shape[0], self.A.nnz)
         y = cp.Variable((len(self.b), directions.shape[0]))
-        constraints += [self.A.T @ y == self.embedding @ directions.T, *self._in_cone(y, dual=True)]
+        constraints.append(self.A.T @ y == self.embedding @ directions.T)
+        constraints += in_cones(y, self.cones, dual=True)
         return self.b @ y
 
-    def _in_cone(self, columns: cp.Expression, dual: bool) -> Constraints:
-        """Put each column in K or its dual, apart from the rows of the equalities."""
-        count, cones, start = columns.shape[1], self.cones, self.cones.zero
 
-        def take(size: int) -> Any:
-            nonlocal start
-            start += size
-            return columns[start - size : start]
+def in_cones(columns: cp.Expression, cones: Any, dual: bool) -> Constraints:
+    """Put each column in a product of cones, in Clarabel's order, or in its dual."""
+    count, start = columns.shape[1], 0
 
-        result = [take(cones.nonneg) >= 0] if cones.nonneg else []
-        for size in cones.soc:
-            block = take(size)
-            result.append(cp.SOC(block[0], block[1:], axis=0) if size > 1 else block >= 0)
-        for order in cones.psd:
-            full = _unpacking(order) @ take(order * (order + 1) // 2)
-            result += [cp.reshape(full[:, i], (order, order), order="F") >> 0 for i in range(count)]
-        if cones.exp:
-            block = take(3 * cones.exp)
-            a, b, c = (cp.vec(block[i::3], order="F") for i in range(3))
-            result.append(cp.ExpCone(a - b, -a, c) if dual else cp.ExpCone(a, b, c))
-        for alpha in cones.p3d:
-            block, (a, b) = take(3), (alpha, 1 - alpha) if dual else (1, 1)
-            result.append(cp.PowCone3D(block[0] / a, block[1] / b, block[2], alpha))
-        for alphas in cones.pnd:
-            block, weights = take(len(alphas) + 1), np.tile(np.c_[alphas], count)
-            bases = block[:-1] / weights if dual else block[:-1]
-            result.append(cp.PowConeND(bases, block[-1], weights, axis=0))
-        return result
+    def take(size: int) -> Any:
+        nonlocal start
+        start += size
+        return columns[start - size : start]
+
+    zero = take(cones.zero) if cones.zero else None
+    result = [] if zero is None or dual else [zero == 0]
+    if cones.nonneg:
+        result.append(take(cones.nonneg) >= 0)
+    for size, run in groupby(cones.soc):
+        block = cp.reshape(take(size * len(list(run))), (size, -1), order="F")
+        result.append(cp.SOC(block[0], block[1:], axis=0) if size > 1 else block >= 0)
+    for order in cones.psd:
+        full = _unpacking(order) @ take(order * (order + 1) // 2)
+        result += [cp.reshape(full[:, i], (order, order), order="F") >> 0 for i in range(count)]
+    if cones.exp:
+        block = cp.reshape(take(3 * cones.exp), (3, -1), order="F")
+        a, b, c = block[0], block[1], block[2]
+        result.append(cp.ExpCone(a - b, -a, c) if dual else cp.ExpCone(a, b, c))
+    for alpha, run in groupby(cones.p3d):
+        block = cp.reshape(take(3 * len(list(run))), (3, -1), order="F")
+        a, b = (alpha, 1 - alpha) if dual else (1, 1)
+        result.append(cp.PowCone3D(block[0] / a, block[1] / b, block[2], alpha))
+    for alphas in cones.pnd:
+        block, weights = take(len(alphas) + 1), np.tile(np.c_[alphas], count)
+        bases = block[:-1] / weights if dual else block[:-1]
+        result.append(cp.PowConeND(bases, block[-1], weights, axis=0))
+    return result
 
 
 def _unpacking(order: int) -> sp.csr_array:

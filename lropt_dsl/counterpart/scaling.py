@@ -1,0 +1,106 @@
+"""Units for a cone program in which its numbers are near 1.
+
+Solvers stop on absolute tolerances and limit their own rescaling, so a model in micrograms or in
+billions can come back "optimal" and wrong. The units found here do not depend on the model's own.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from lropt_dsl.arrays import Array
+
+COMFORTABLE = 300.0  # Rows and columns whose largest entries are within this factor of 1 stay.
+SWEEPS = 12
+
+
+@dataclass(frozen=True)
+class Pattern:
+    """Where the nonzeros are in `min x'Px / 2 + q'x` subject to `b - A x` in some cones."""
+
+    shape: tuple[int, int]
+    row: Array  # Of A's nonzeros, which are ordered by column.
+    column: Array
+    upper: tuple[Array, Array]  # The same for P's upper triangle.
+    cones: Any
+
+    def groups(self) -> Array:
+        """A label for each row. The rows of one cone must share a factor, and so share a label."""
+        cones = self.cones
+        sizes = [*cones.soc, *(n * (n + 1) // 2 for n in cones.psd)]
+        sizes += [3] * (cones.exp + len(cones.p3d)) + [len(alphas) + 1 for alphas in cones.pnd]
+        lengths = np.concatenate([np.ones(cones.zero + cones.nonneg), sizes]).astype(int)
+        return np.arange(len(lengths)).repeat(lengths)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """The nonzeros of A and P, and the vectors b and q."""
+
+    A: Array
+    b: Array
+    P: Array
+    q: Array
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Factors on the rows and the cost, and the unit of each variable."""
+
+    rows: Array
+    columns: Array
+    cost: float
+
+    def applied(self, pattern: Pattern, numbers: Numbers) -> Numbers:
+        columns, (i, j) = self.columns, pattern.upper
+        return Numbers(
+            numbers.A * self.rows[pattern.row] * columns[pattern.column],
+            numbers.b * self.rows,
+            numbers.P * self.cost * columns[i] * columns[j],
+            numbers.q * self.cost * columns,
+        )
+
+
+def is_comfortable(pattern: Pattern, numbers: Numbers) -> bool:
+    """Whether the program can be solved as it is."""
+    groups, sizes = pattern.groups(), abs(numbers.A)
+    largest = [_largest(groups[pattern.row], sizes), _largest(pattern.column, sizes)]
+    cost = max(abs(numbers.q).max(initial=0), abs(numbers.P).max(initial=0))
+    peaks = np.concatenate([*largest, [abs(numbers.b).max(initial=0), cost]])
+    return bool(((peaks == 0) | ((peaks > 1 / COMFORTABLE) & (peaks < COMFORTABLE))).all())
+
+
+def equilibrated(pattern: Pattern, numbers: Numbers) -> Scaling:
+    """Powers of two that bring the geometric mean of each row and column of [A, b] near 1."""
+    (height, width), groups = pattern.shape, pattern.groups()
+    row, column, size = groups[pattern.row], pattern.column, abs(numbers.A)
+    # Rounding noise says nothing about units. Nor does a bound, which may be very loose.
+    real = size > 1e-13 * np.minimum(_largest(row, size)[row], _largest(column, size)[column])
+    row, column, size = row[real], column[real], size[real]
+    offsets = _largest(groups, abs(numbers.b))
+    bounds = np.bincount(row, minlength=len(offsets)) <= 1
+    given = (offsets > 1e-13 * offsets[~bounds].max(initial=0)) & np.isfinite(offsets)
+    telling = np.flatnonzero(given & ~bounds if (given & ~bounds).any() else given)
+    row, column = np.append(row, telling), np.append(column, np.full(len(telling), width))
+    logs = np.log2(np.append(size, offsets[telling]))
+
+    rows, columns = np.zeros(len(offsets)), np.zeros(width + 1)
+    per_row = np.maximum(np.bincount(row, minlength=len(rows)), 1)
+    per_column = np.maximum(np.bincount(column, minlength=width + 1), 1)
+    for _ in range(SWEEPS):
+        rows = -np.bincount(row, logs + columns[column], len(rows)) / per_row
+        columns = -np.bincount(column, logs + rows[row], width + 1) / per_column
+    rows, units = 2 ** np.round(rows + columns[-1]), 2 ** np.round(columns[:-1] - columns[-1])
+    rows = rows / np.maximum(1, rows * np.nan_to_num(offsets, posinf=0) / 2**10)  # Loose bounds.
+    linear = abs(numbers.q * units)
+    costs = np.append(linear, abs(numbers.P) * units[pattern.upper[0]] * units[pattern.upper[1]])
+    costs = costs[costs > 1e-9 * costs.max(initial=0)]
+    cost = 2 ** -np.round(np.log2(costs).mean()) if len(costs) else 1.0
+    return Scaling(rows[groups][:height], units, float(cost))
+
+
+def _largest(labels: Array, sizes: Array) -> Array:
+    result = np.zeros(labels.max(initial=-1) + 1)
+    np.maximum.at(result, labels, sizes)
+    return result
