@@ -26,10 +26,8 @@ from lropt_dsl.sets.union_of_balls import UnionOfBalls
 
 __all__ = [
     "Box",
-    "Certificate",
-    "TrainResult",
-    "WorstCase",
     "Budget",
+    "Certificate",
     "ContextParameter",
     "ConvexSet",
     "DataError",
@@ -44,8 +42,10 @@ __all__ = [
     "RobustRuleError",
     "Scenarios",
     "SolveError",
+    "TrainResult",
     "TrainingError",
     "UncertainParameter",
     "UncertaintySet",
     "UnionOfBalls",
+    "WorstCase",
 ]

@@ -87,7 +87,9 @@ class ConeProgram:
     def of(problem: cp.Problem, quadratic: bool = True) -> "ConeProgram":
         """Compile a problem whose parameters all have values. CVXPY reuses the work in `solve`."""
         options = {} if quadratic else {"use_quad_obj": False}
-        data, chain, _ = problem.get_problem_data(cp.CLARABEL, canon_backend="COO", solver_opts=options)
+        data, chain, _ = problem.get_problem_data(
+            cp.CLARABEL, canon_backend="COO", solver_opts=options
+        )
         program, renamed = data["param_prob"], chain.compose_var_id_map()
         places = {v.id: renamed.get(v.id, [v.id])[0] for v in problem.variables()}
         curvature = program.reduced_P.reduced_mat
@@ -98,6 +100,9 @@ class ConeProgram:
             None if curvature is None else sp.csr_array(curvature),
             program.reduced_P.problem_data_index,
             data["dims"],
-            sorted(((p, program.param_id_to_col[p.id]) for p in program.parameters), key=lambda pair: pair[1]),
+            sorted(
+                ((p, program.param_id_to_col[p.id]) for p in program.parameters),
+                key=lambda pair: pair[1],
+            ),
             {old: program.var_id_to_col[new] for old, new in places.items()},
         )

@@ -73,7 +73,7 @@ def _named(holdout: Any, count: int) -> Array:
         index = holdout if isinstance(holdout, slice) else np.asarray(holdout)
         rows = np.arange(count)[index]
     except (IndexError, TypeError):
-        rows = np.zeros(())
+        rows = np.zeros((), dtype=int)
     if rows.ndim != 1 or len(np.unique(rows)) < len(rows):
         raise DataError(
             f"holdout must pick distinct rows out of {count}, as a slice, a mask or row numbers. "

@@ -83,7 +83,7 @@ class Batch:
             if not self._is_direct(counterpart, instances):
                 return self._one_by_one(select, instances.count)
             self._program = self._program or Parametrized(ConeProgram.of(counterpart.problem))
-            varying = {}
+            varying: dict[cp.Parameter, Array] = {}
             for u, template in counterpart.templates.items():
                 varying |= {p: p.value[None] for p in template.parameters.values()}
                 varying |= template.values(predicted[u])

@@ -83,7 +83,7 @@ class Counterpart:
             np.add.at(total, owners[owners != INTERNAL], (dual * signs)[owners != INTERNAL])
         known, start = not np.isnan(total).any(), 0
         for statement, size in zip(self.model.statements, sizes, strict=True):
-            duals = getattr(statement.source, "dual_variables", ())
+            duals: Any = getattr(statement.source, "dual_variables", ())
             if len(duals) == 1 and duals[0].size == size:
                 dual = total[start : start + size].reshape(duals[0].shape)
                 duals[0].save_value(dual[()] if known else None)

@@ -26,7 +26,7 @@ def convex_parts(form: Form, space: Space, regions: Regions) -> list[Regions]:
     if count > COPIES or finite:  # A finite list is better written out point by point.
         raise RobustRuleError(
             space.symbols.block(bent.symbol[0]).expression,
-            f"It needs a copy for each of {count:,} parts of its sets, past the limit of {COPIES:,}.",
+            f"It needs a copy for each of {count:,} parts of its sets; the limit is {COPIES:,}.",
             "Use fewer scenarios or balls.",
         )
     if count == 1:

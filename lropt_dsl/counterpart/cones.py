@@ -64,8 +64,8 @@ class ConeSolver:
             answer = second if second.status in DECISIVE and trusted else answer
         if answer.status == "Solved":
             # The gap is held to an absolute 1e-8, which says little about a cost near 0.
-            units = answer.scaling or Scaling(*map(np.ones, self.pattern.shape), 1.0)
-            size = units.cost * max(abs(answer.obj_val), abs(numbers.q) @ abs(answer.x))
+            units = answer.scaling or Scaling(np.ones_like(numbers.b), np.ones_like(numbers.q), 1.0)
+            size = units.cost * max(abs(answer.obj_val), float(abs(numbers.q) @ abs(answer.x)))
             if 0 < size < 1e-2:
                 second = self._attempt(numbers, replace(units, cost=units.cost / max(size, 1e-5)))
                 answer = second if second.status == "Solved" else answer

@@ -56,7 +56,7 @@ class Dualizer:
                 yield block.expression, Directions(form.size, block.size, row, column, entries)
 
     def affine(self, form: Form) -> Affine:
-        """A form's rows, ignoring its symbols. A nonlinear decision is replaced by a bound on it."""
+        """A form's rows, ignoring its symbols. A bound stands in for a nonlinear decision."""
         features, feature = distinct(form.feature)
         weight, decision = features >> WEIGHT_SHIFT, features & DECISION_MASK
         weights, decisions = self.space.weights, self.space.decisions

@@ -16,7 +16,9 @@ class Guarantee:
     def __init__(self, certificate: Certificate | None, model: Model, sets: dict[Any, Any]) -> None:
         self.certificate, self.sets = certificate, dict(sets)
         fixed = (p for p in model.parameters if not isinstance(p, ContextParameter))
-        self.values = {p: None if p.value is None else dense(p).copy() for p in fixed}
+        self.values: dict[Any, Any] = {
+            p: None if p.value is None else dense(p).copy() for p in fixed
+        }
 
     def changed(self) -> str:
         """What has changed since, in words. Empty if nothing has."""

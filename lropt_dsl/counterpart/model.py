@@ -62,7 +62,7 @@ class Model:
         uncertain = [term for term in terms if self.survey(term) & UNCERTAIN]
         certain = [term for term in terms if not self.survey(term) & UNCERTAIN]
         self.bound = cp.Variable(name="worst_cost") if uncertain else None
-        if uncertain:
+        if self.bound is not None:
             certain.append(self.bound)
             excess = cp.AddExpression([*uncertain, -self.bound])
             self.statements.append(Statement(self.objective, excess))

@@ -12,7 +12,7 @@ import numpy as np
 from lropt_dsl.arrays import Array
 
 COMFORTABLE = 300.0  # Rows and columns whose largest entries are within this factor of 1 stay.
-SWEEPS = 12
+SWEEPS, RELAXATION = 40, 1.6
 
 
 @dataclass(frozen=True)
@@ -88,9 +88,12 @@ def equilibrated(pattern: Pattern, numbers: Numbers) -> Scaling:
     rows, columns = np.zeros(len(offsets)), np.zeros(width + 1)
     per_row = np.maximum(np.bincount(row, minlength=len(rows)), 1)
     per_column = np.maximum(np.bincount(column, minlength=width + 1), 1)
-    for _ in range(SWEEPS):
-        rows = -np.bincount(row, logs + columns[column], len(rows)) / per_row
-        columns = -np.bincount(column, logs + rows[row], width + 1) / per_column
+    for _ in range(SWEEPS):  # Least squares on the logarithms, by successive over-relaxation.
+        rows -= RELAXATION * (rows + np.bincount(row, logs + columns[column], len(rows)) / per_row)
+        error = columns + np.bincount(column, logs + rows[row], width + 1) / per_column
+        columns -= RELAXATION * error
+        if abs(error).max() < 0.05:
+            break
     rows, units = 2 ** np.round(rows + columns[-1]), 2 ** np.round(columns[:-1] - columns[-1])
     rows = rows / np.maximum(1, rows * np.nan_to_num(offsets, posinf=0) / 2**10)  # Loose bounds.
     linear = abs(numbers.q * units)

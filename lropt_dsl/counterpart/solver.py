@@ -60,11 +60,18 @@ def _with_clarabel(problem: cp.Problem, options: dict[str, Any]) -> None:
         P = sp.triu(data["P"], format="csc")
         upper, curvatures = (P.indices, columns_of(P.indptr)), P.data
     numbers = Numbers(A.data, data["b"], curvatures, data["c"])
-    if not all(np.isfinite(v).all() for v in (A.data, curvatures, data["c"])) or np.isnan(data["b"]).any():
-        raise DataError("The model has NaN or infinite numbers. Check its constants and parameters.")
+    if (
+        not all(np.isfinite(v).all() for v in (A.data, curvatures, data["c"]))
+        or np.isnan(data["b"]).any()
+    ):
+        raise DataError(
+            "The model has NaN or infinite numbers. Check its constants and parameters."
+        )
     pattern = Pattern(A.shape, A.indices, columns_of(A.indptr), upper, data["dims"])
     try:
         solver = ConeSolver(pattern, options, options.pop("solver_verbose", verbose))
     except TypeError as error:
-        raise DataError(f"{error} See Clarabel's settings, or name a solver with solver=.") from None
+        raise DataError(
+            f"{error} See Clarabel's settings, or name a solver with solver=."
+        ) from None
     problem.unpack_results(solver.solve(numbers, solver.scaling(numbers)), chain, inverse)

@@ -53,7 +53,7 @@ def _best_at_center(counterpart: Counterpart, options: dict[str, Any]) -> None:
     centers = {u: u.region().concrete().middle().reshape(u.shape) for u in model.uncertain}
     nominal = type(model.objective)(substituted(model.objective.args[0], centers))
     best = model.sense * problem.value
-    optimal = model.cost <= best + 1e-8 * max(abs(best), abs(model.bound.value))
+    optimal = model.cost <= best + 1e-8 * max(abs(best), float(abs(dense(model.bound))))
     second = cp.Problem(nominal, [*problem.constraints, optimal])
     first = {variable: variable.value for variable in model.variables}
     with borrowed([dual for each in problem.constraints for dual in each.dual_variables]):
@@ -73,14 +73,14 @@ def check_relaxations(counterpart: Counterpart, status: str) -> None:
         expression = each.statement.expression
         for sign in (1, -1) if exact and each.statement.equality else (1,) * exact:
             worst = worst_case(sign * expression, model.signs)
-            exact = exact and np.all(worst.value <= 1e-6 * _size(expression, worst))
+            exact = exact and bool(np.all(worst.value <= 1e-6 * _size(expression, worst)))
         if not exact:
             raise RobustRuleError(
                 each.relaxed,
-                "Somewhere in the set, uncertainty multiplies it by a value that makes the row not "
-                "convex in the decisions: a wrong sign, or a matrix that is not semidefinite.",
-                "Keep the set to values of the right sign, as in `set & Polyhedral(-np.eye(n), 0)`, "
-                "or to semidefinite matrices, with `set & ConvexSet(lambda S: [S >> 0, S == S.T])`.",
+                "Somewhere in the set, uncertainty multiplies it by a value that makes the row "
+                "not convex in the decisions: a wrong sign, or a matrix that is not semidefinite.",
+                "Keep the set to values of the right sign, as in `set & Polyhedral(-np.eye(n), 0)`"
+                ", or to such matrices, with `set & ConvexSet(lambda S: [S >> 0, S == S.T])`.",
             )
 
 
@@ -114,6 +114,6 @@ def explain_infeasibility(model: Model, approximate: bool) -> None:
             next((each for each in equalities if not is_feasible([each])), equalities[0]),
             "This uncertain equality makes the model infeasible: no one decision satisfies it for "
             "every value in the set.",
-            "Let the decisions in it respond, with DecisionRule(shape, depends_on=u). Or substitute "
-            "the equality's expression for its variable, or make it an inequality.",
+            "Let the decisions in it respond, with DecisionRule(shape, depends_on=u). Or put the "
+            "equality's expression in place of its variable, or make it an inequality.",
         )

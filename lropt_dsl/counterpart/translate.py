@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
@@ -49,7 +50,7 @@ class Survey:
                 node,
                 "Uncertainty in a variable's bounds, an exponent, a threshold or a nested problem "
                 "has no counterpart.",
-                "Write a bound as a constraint such as `x <= u`, and a**u as `cp.exp(u * np.log(a))`.",
+                "Write a bound as a constraint, `x <= u`, and a**u as `cp.exp(u * np.log(a))`.",
             )
         for child in arguments(node):
             found |= self.holds[id(child)]
@@ -124,13 +125,11 @@ class Translator:
         holds, space = self.survey.holds[id(node)], self.space
         if not isinstance(node, Atom):
             return self._leaf(node)
-        if (rule := _rule(affine_rules.RULES, node)) is not None:
-            # A product of parameters is worked out when solving, as one weight.
-            if holds != PARAMETER or affine_rules.is_linear(node, self):
-                try:
-                    return rule(node, self)
-                except NotLinearError:
-                    pass
+        rule = _rule(affine_rules.RULES, node)
+        # A product of parameters is worked out when solving, as one weight.
+        if rule is not None and (holds != PARAMETER or affine_rules.is_linear(node, self)):
+            with suppress(NotLinearError):
+                return rule(node, self)
         if holds == PARAMETER:
             return space.weight(node, sign_of(node))
         if holds & UNCERTAIN:

@@ -1,5 +1,7 @@
 """A model's data, served as trials."""
 
+from typing import Any
+
 import numpy as np
 
 from lropt_dsl.arrays import Array, dense
@@ -30,7 +32,8 @@ class History:
             if not isinstance(parameter, ContextParameter):
                 dense(parameter)  # It says so if it has no value.
         paired, unpaired = ([z for z in contexts if z.paired is kind] for kind in (True, False))
-        check_paired([(leaf.name(), leaf.observations) for leaf in (*model.uncertain, *paired)])
+        observed: list[Any] = [*model.uncertain, *paired]
+        check_paired([(leaf.name(), leaf.observations) for leaf in observed])
         if len({len(z.data) for z in unpaired}) > 1:
             lengths = ", ".join(f"{z.name()} has {len(z.data)}" for z in unpaired)
             raise DataError(

@@ -1,5 +1,6 @@
 """The stochastic augmented Lagrangian method of Wang, Becker, Van Parys and Stellato."""
 
+import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -73,7 +74,8 @@ def differentiate(loss: torch.Tensor, tensors: list[torch.Tensor]) -> bool:
     if not (loss.isfinite() and loss.requires_grad):
         return False
     try:
-        gradients = torch.autograd.grad(loss, tensors, allow_unused=True)
+        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+            gradients = torch.autograd.grad(loss, tensors, allow_unused=True)
     except BaseException as error:  # Moreau panics on a NaN, and a panic is not an Exception.
         if type(error).__name__ != "PanicException":
             raise

@@ -23,8 +23,10 @@ from lropt_dsl.sets.conic import in_cones
 
 BACKENDS: dict[str, dict[str, Any]] = {
     "moreau": {"solver": "ipm", "ipm_settings": {"diff_method": "exact"}},
-    "diffcp": {"solve_method": "Clarabel", "mode": "dense", "n_jobs_forward": 1, "n_jobs_backward": 1},
+    "diffcp": {"solve_method": "Clarabel", "n_jobs_forward": 1},
 }
+# diffcp's default derivative is iterative and loose. It refuses these when nothing is derived.
+DIFFCP_BACKWARD = {"mode": "dense", "n_jobs_backward": 1}
 
 
 class NotDifferentiableError(Exception):
@@ -81,10 +83,11 @@ class Layer:
         if self.backend == "diffcp":  # It does not say which instances it solved, so ask Clarabel.
             numbers = [value.detach().numpy() for value in values]
             solved &= np.isin(self.cones.solve(numbers, instances.count)[0], SOLVED)
+        options = DIFFCP_BACKWARD if self.backend == "diffcp" and stack.requires_grad else {}
         # A failed instance gives a plausible solution and a meaningless gradient, so it goes.
         while solved.any():
             with warnings.catch_warnings(action="ignore"):
-                (x,) = self._layer(stack if solved.all() else stack[solved])
+                (x,) = self._layer(stack if solved.all() else stack[solved], solver_args=options)
             if self.backend == "moreau":
                 good = np.isin(moreau_statuses(self._layer), ("Solved", "AlmostSolved"))
                 if not good.all():
@@ -100,7 +103,7 @@ def _differentiable(counterpart: Counterpart, example: Instances) -> tuple[cp.Pr
     if counterpart.enumerated:
         raise NotDifferentiableError("a constraint is written out at the set's vertices")
     live = {p for template in counterpart.templates.values() for p in template.parameters.values()}
-    original, new, extra = counterpart.problem, dict[Any, Any](), []
+    original, new, extra = counterpart.problem, dict[Any, Any](), list[Any]()
     for p in original.parameters():
         leaves = p.expression.parameters() if isinstance(p, Derived) else [p]
         if p not in live and not any(leaf in example.rows for leaf in leaves):
@@ -108,9 +111,13 @@ def _differentiable(counterpart: Counterpart, example: Instances) -> tuple[cp.Pr
     for variable in counterpart.model.variables:
         if any(variable.attributes[name] for name in ("integer", "boolean", *RESHAPING)):
             new[variable] = _plain(variable, extra)
-    goal, *constraints = (substituted(e, new) for e in (original.objective.expr, *original.constraints))
+    goal, *constraints = (
+        substituted(e, new) for e in (original.objective.expr, *original.constraints)
+    )
     problem = cp.Problem(type(original.objective)(goal), constraints + extra)
-    if not problem.is_dpp() or any(p.attributes[a] for p in problem.parameters() for a in RESHAPING):
+    if not problem.is_dpp() or any(
+        p.attributes[a] for p in problem.parameters() for a in RESHAPING
+    ):
         raise NotDifferentiableError("a context parameter enters in a way that is not DPP")
     if not live & set(problem.parameters()):
         raise NotDifferentiableError("the set does not affect the decision")
@@ -134,7 +141,9 @@ def _plain(variable: cp.Variable, constraints: list[cp.Constraint]) -> cp.Variab
     return plain
 
 
-def _in_units(cones: Parametrized, scaling: Scaling) -> tuple[cp.Problem, cp.Parameter, cp.Variable]:
+def _in_units(
+    cones: Parametrized, scaling: Scaling
+) -> tuple[cp.Problem, cp.Parameter, cp.Variable]:
     """The cone program in other units, as a CVXPY problem with one parameter and one variable."""
     pattern, units = cones.pattern, scaling.columns
     height, width = pattern.shape
@@ -156,7 +165,9 @@ def _in_units(cones: Parametrized, scaling: Scaling) -> tuple[cp.Problem, cp.Par
     b = sp.diags_array(scaling.rows) @ cones.b
     slack = b[:, :-1] @ theta + b[:, [-1]].toarray().ravel()
     slack -= product(cones.A, pattern.row, pattern.column, scaling.rows)
-    cost = product(cones.q[:-1], np.zeros(width, dtype=int), np.arange(width), np.full(1, scaling.cost))[0]
+    cost = product(
+        cones.q[:-1], np.zeros(width, dtype=int), np.arange(width), np.full(1, scaling.cost)
+    )[0]
     if cones.P.nnz:
         i, j = pattern.upper
         entries = cones.P[:, [-1]].toarray().ravel() * scaling.cost * units[i] * units[j]

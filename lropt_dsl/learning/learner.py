@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from tqdm.auto import tqdm
 
+from lropt_dsl.calibration.splits import Split
 from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.scoring import Scorer, Trial
@@ -17,7 +18,6 @@ from lropt_dsl.learning.layer import Layer
 from lropt_dsl.learning.objective import Objective, Units
 from lropt_dsl.learning.options import Options
 from lropt_dsl.learning.shapes import shape_of
-from lropt_dsl.calibration.splits import Split
 
 BATCH, PAIRED_BATCH = 8, 96  # Instances solved in a step.
 VALUES = 2_000_000  # The most values of pieces and entries that a step scores.

@@ -55,7 +55,7 @@ class Options:
 
     @property
     def goal(self) -> Goal:
-        """When a certificate sets the final size, training aims at violation eta, not CVaR at eta."""
+        """If a certificate sets the final size, training aims at violation eta, not CVaR at eta."""
         certified = min(CVAR_TO_VIOLATION * self.eta, (1 + self.eta) / 2)
         level = self.eta if self.beta is None else certified
         return Goal(self.objective == "realized", self.risk_weight, self.eta, level, self.kappa)

@@ -9,7 +9,7 @@ RESAMPLES = 100
 
 
 def costs_at_equal_violation(curve: Curve, eta: float, rungs: int, weights: Array) -> Array:
-    """The least cost at violations from `eta / 2` to `2 eta`, averaged, under each row weighting."""
+    """The least cost at violations from `eta / 2` to `2 eta`, averaged, for each row weighting."""
     if curve(high := curve.size_for_violation(eta / 4, 0.1)).violation > eta:
         return np.full(len(weights), np.inf)
     for size in np.geomspace(curve.size_for_violation(3 * eta, 0.1) / 1.1, high, rungs):
@@ -21,8 +21,10 @@ def costs_at_equal_violation(curve: Curve, eta: float, rungs: int, weights: Arra
     return np.where(violations <= levels[..., None], costs, np.inf).min(axis=-1).mean(axis=0)
 
 
-def choose(curves: list[Curve], eta: float, rungs: int, margin: float, rng: np.random.Generator) -> int:
-    """The index of the best curve. The first is kept unless it loses by `margin` standard errors."""
+def choose(
+    curves: list[Curve], eta: float, rungs: int, margin: float, rng: np.random.Generator
+) -> int:
+    """The best curve's index. The first is kept unless it loses by `margin` standard errors."""
     rows = curves[0].trial.rows
     resamples = rng.multinomial(rows, np.full(rows, 1 / rows), RESAMPLES)
     weights = np.vstack([np.ones(rows), resamples]) / rows

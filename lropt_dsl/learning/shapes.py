@@ -56,13 +56,13 @@ class Shape:
         return self.start.replace({k: frozen(v[0], start[k]) for k, v in arrays.items()})
 
 
-def frozen(value: torch.Tensor, like: Any) -> Any:
+def frozen(value: torch.Tensor, like: Any = None) -> Any:
     """A tensor as a set's array, of the same kind as another."""
     array = value.detach().numpy().copy()
     array.flags.writeable = False
     if sp.issparse(like):
         return sp.coo_array((array, like.coords), shape=like.shape)
-    return float(array) if isinstance(like, float) else array
+    return array[()]
 
 
 @singledispatch
@@ -84,7 +84,7 @@ class BallShape(Shape):
         small = max(size, rank) <= DENSE_LIMIT and not sp.issparse(start.scale)
         self.full = getattr(start, "p", None) == 2 and size > 1 and small
         own = matrix.toarray() if self.full else start.scale
-        own = own * np.ones(shape) if own.shape == () else own
+        own = np.full(shape, own) if own.shape == () else own
         super().__init__(start.replace({"scale": own, centers: dense(getattr(start, centers))}))
         self.name, self.centers = centers, tensor(self.start.arrays()[centers])
         self.scale, self.radius = tensor(own.data if sp.issparse(own) else own), start.radius
@@ -139,7 +139,7 @@ class PolyhedronShape(Shape):
     def result(self) -> UncertaintySet:
         if not self.start.size_fields:
             return self.start
-        return super().result().replace({"anchor": frozen(self._center(), None)})
+        return super().result().replace({"anchor": frozen(self._center())})
 
 
 @shape_of.register(Combination)

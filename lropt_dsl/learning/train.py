@@ -18,6 +18,7 @@ from lropt_dsl.learning.layer import NotDifferentiableError
 from lropt_dsl.learning.learner import Learner
 from lropt_dsl.learning.objective import Units
 from lropt_dsl.learning.options import Options
+from lropt_dsl.learning.restarts import run_restarts
 from lropt_dsl.learning.result import TrainResult
 from lropt_dsl.learning.selection import choose
 from lropt_dsl.learning.sizing import Curve, resized
@@ -52,12 +53,12 @@ class Training:
         return Curve(sets, batch, self.scorer, self.trial, self.options.goal)
 
     def _standard(self, rows: np.ndarray) -> Curve:
-        """The declared sets, completed from some rows, with any CVXPY parameters at their values."""
+        """The declared sets, completed from some rows, with CVXPY parameters at their values."""
         sets = {}
         for u in self.model.uncertain:
             fitted = u.fitted(np.sort(rows), self.options.seed)
             values = {k: dense(v) for k, v in fitted.arrays().items() if hasattr(v, "parameters")}
-            sets[u] = fitted.replace({k: v if v.shape else float(v) for k, v in values.items()})
+            sets[u] = fitted.replace({k: v[()] for k, v in values.items()})
         if not any(each.size_fields for each in sets.values()):
             raise DataError("No set in the model has a size to train. Use a set with a radius.")
         return self._curve(sets)
@@ -165,7 +166,7 @@ class Training:
             deadline,
         )
         try:
-            runs = [learner.run(restart) for restart in range(options.restarts + 1)]
+            runs = run_restarts(learner)
         except NotDifferentiableError as error:
             return standard, str(error)
         curves = [standard, *(self._curve(sets) for sets, _ in runs)]
@@ -176,7 +177,9 @@ class Training:
             # The fewer tail rows there are for each entry, the likelier a gain is mere noise.
             entries = sum(u.size for u in self.model.uncertain)
             margin = min(1, 3 * entries / (options.goal.level * len(self.split.training)))
-            best = choose([curve.on(validation) for curve in curves], options.eta, rungs, margin, self.rng)
+            best = choose(
+                [curve.on(validation) for curve in curves], options.eta, rungs, margin, self.rng
+            )
         self.steps = runs[max(best - 1, 0)][1]
         return curves[best], "" if best else "no learned shape beat it on the validation rows"
 
@@ -193,7 +196,7 @@ class Training:
         return np.nan
 
     def _size(self, curve: Curve, held: Trial | None) -> tuple[float, Certificate | None]:
-        """The final size: certified on held-out rows if there are any, or else meeting the CVaR."""
+        """The final size: certified on any held-out rows, or else set by the CVaR."""
         eta, beta = self.options.eta, self.options.beta
         if held is None or beta is None:
             size = self._measure_risk(curve)

@@ -111,5 +111,5 @@ class DecisionRule(cp.Variable):
     def value(self, value: Any) -> None:
         self.value  # noqa: B018
 
-    def canonicalize(self) -> NoReturn:
-        self.value  # noqa: B018
+    def canonicalize(self) -> Any:
+        return self.value

@@ -41,6 +41,8 @@ class UncertainParameter(cp.Parameter):
         8.0
     """
 
+    _fitted: UncertaintySet | None
+
     def __init__(
         self,
         shape: Any = (),
@@ -97,7 +99,9 @@ class UncertainParameter(cp.Parameter):
                     f"of the data of {self.name()}."
                 )
             if self.observations is not None:
-                check_paired([(leaf.name(), leaf.observations) for leaf in (self, context)])
+                check_paired(
+                    [(self.name(), self.observations), (context.name(), context.observations)]
+                )
 
     def fitted(self, rows: Array, seed: int = 0) -> UncertaintySet:
         """The declared set, completed from some rows of the data and not yet sized."""
@@ -121,14 +125,14 @@ class UncertainParameter(cp.Parameter):
         if self.observations is None:
             raise DataError(f"{self.name()} has no data to calibrate on. Give it data=.")
         self.check_no_history()
-        current = self._fitted
+        current, count = self._fitted, len(self.observations)
         origin = None if current is None else current.origin
-        reusable = origin is not None and origin.observations is self.observations
-        if current is None or not reusable or (len(origin.unseen) + 1) * alpha < 1:
-            count, fits = len(self.observations), self.declared.omits_shape
-            current = self.fitted(calibration_split(count, alpha, fits, seed)[0], seed)
-        elif not current.size_fields or not _has_size(current):
-            current = self.fitted(np.setdiff1d(range(len(self.observations)), origin.unseen), seed)
+        unseen = origin.unseen if origin and origin.observations is self.observations else ()
+        if current is None or (len(unseen) + 1) * alpha < 1:
+            rows = calibration_split(count, alpha, self.declared.omits_shape, seed)[0]
+            current = self.fitted(rows, seed)
+        elif not _has_size(current):
+            current = self.fitted(np.setdiff1d(np.arange(count), np.asarray(unseen)), seed)
         current.scaled(1)  # A set with no size says so here.
         scores = self.scores(current, self.observations.flat, None, current.origin.unseen)
         self._fitted = current.scaled(conformal_quantile(scores, alpha))
@@ -193,8 +197,8 @@ class UncertainParameter(cp.Parameter):
             "one fixed value, that is Scenarios([value])."
         )
 
-    def canonicalize(self) -> NoReturn:
-        self.value  # noqa: B018
+    def canonicalize(self) -> Any:
+        return self.value
 
     def is_hermitian(self) -> bool:
         # This lets `quad_form(x, S)` be written, which is x'Sx whether or not S is symmetric.

@@ -105,7 +105,7 @@ class UncertaintySet:
                 )
             result = self.fit(shape, None)
         arrays = result.arrays().items()
-        values = {name: dense(array) for name, array in arrays if isinstance(array, cp.Expression)}
+        values = {k: dense(v)[()] for k, v in arrays if isinstance(v, cp.Expression)}
         return result.replace(values) if values else result
 
     @property

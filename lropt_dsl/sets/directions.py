@@ -33,7 +33,9 @@ class Directions:
     def of(matrix: cp.Expression) -> "Directions":
         """Every entry of a dense CVXPY matrix."""
         row, column = np.divmod(np.arange(matrix.size), matrix.shape[1])
-        return Directions(*matrix.shape, row, column, Affine.of(cp.vec(matrix, order="C")))
+        return Directions(
+            matrix.shape[0], matrix.shape[1], row, column, Affine.of(cp.vec(matrix, order="C"))
+        )
 
     def __neg__(self) -> "Directions":
         flipped = self.entries.mapped(-sp.eye_array(len(self.row), format="csr"))
