@@ -18,6 +18,7 @@ class TrainResult:
         learned: Whether a learned shape was installed, rather than the standard one.
         reason: Why not, if it was not.
         sets: The installed set for each uncertain parameter.
+        standard_sets: The standard sets under the same guarantee. Empty if they cannot meet it.
         rows: How many rows went to `"training"`, `"validation"` and `"certificate"`.
         history: One `Step` for each step taken.
         seconds: The time that the call took.
@@ -31,6 +32,7 @@ class TrainResult:
     learned: bool
     reason: str
     sets: dict[Any, Any]
+    standard_sets: dict[Any, Any]
     rows: dict[str, int]
     history: list[Any]
     seconds: float

@@ -77,11 +77,14 @@ class Training:
         held = self.history.pairs(split.certificate, self.rng) if len(split.certificate) else None
         size, certificate = self._size(chosen, held)
         objective = standard_objective = self.model.sense * chosen(size).cost
+        standard_sets = resized(chosen.sets, size)
         if chosen is not standard:
             try:  # For the report alone: the choice was made before the held-out rows were seen.
-                standard_objective = self.model.sense * standard(self._size(standard, held)[0]).cost
+                other = self._size(standard, held)[0]
+                standard_objective = self.model.sense * standard(other).cost
+                standard_sets = resized(standard.sets, other)
             except TrainingError:
-                standard_objective = np.nan
+                standard_objective, standard_sets = np.nan, {}
         sets = {
             u: each._with(origin=Origin(u.observations, u.declared, np.sort(split.certificate)))
             for u, each in resized(chosen.sets, size).items()
@@ -96,6 +99,7 @@ class Training:
             chosen is not standard,
             reason,
             sets,
+            dict(standard_sets),
             rows,
             self.steps,
             time.time() - self.began,
