@@ -1,6 +1,5 @@
 """The worst realization for each row, at fixed decisions."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import cvxpy as cp
@@ -15,29 +14,12 @@ from lropt_dsl.counterpart.quadratic import QuadraticRow
 from lropt_dsl.counterpart.space import Terms, check_curvature
 from lropt_dsl.counterpart.translate import Survey, Translator
 from lropt_dsl.counterpart.vertices import critical_points
+from lropt_dsl.counterpart.worst_result import WorstCase
 from lropt_dsl.errors import ModelError, RobustRuleError
 from lropt_dsl.modeling.tree import substituted
 from lropt_dsl.sets.base import best
 from lropt_dsl.sets.directions import check_dense
 from lropt_dsl.sets.programs import optimum
-
-
-@dataclass(frozen=True)
-class WorstCase:
-    """The largest value of each entry of an expression, and where it is reached.
-
-    `result[u]` is the realization of `u` for each entry, of shape `(*value.shape, *u.shape)`.
-
-    Attributes:
-        value: The worst values. For `lhs <= rhs` they are those of `lhs - rhs`.
-        realizations: For each uncertain parameter, the same as `result[u]`.
-    """
-
-    value: Any
-    realizations: dict[Any, Array]
-
-    def __getitem__(self, parameter: Any) -> Array:
-        return self.realizations[parameter]
 
 
 def worst_case(expression: cp.Expression, signs: dict[Any, int]) -> WorstCase:
