@@ -13,6 +13,7 @@ from lropt_dsl.errors import (
 )
 from lropt_dsl.learning.result import TrainResult
 from lropt_dsl.modeling.context import ContextParameter
+from lropt_dsl.modeling.risk import cvar, expectation
 from lropt_dsl.modeling.rule import DecisionRule
 from lropt_dsl.modeling.uncertain import UncertainParameter
 from lropt_dsl.problem import RobustProblem
@@ -23,6 +24,7 @@ from lropt_dsl.sets.norm_ball import Box, Ellipsoidal, NormBall
 from lropt_dsl.sets.polyhedral import Polyhedral
 from lropt_dsl.sets.scenarios import Scenarios
 from lropt_dsl.sets.union_of_balls import UnionOfBalls
+from lropt_dsl.sets.wasserstein import Wasserstein
 
 __all__ = [
     "Box",
@@ -47,5 +49,8 @@ __all__ = [
     "UncertainParameter",
     "UncertaintySet",
     "UnionOfBalls",
+    "Wasserstein",
     "WorstCase",
+    "cvar",
+    "expectation",
 ]
