@@ -13,6 +13,7 @@ from lropt_dsl.counterpart.form import Form
 from lropt_dsl.counterpart.space import Block, Kind
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.internals import AffAtom, Elementwise
+from lropt_dsl.modeling.risk import CVaR, RiskMeasure
 from lropt_dsl.modeling.tree import apply, hidden
 
 if TYPE_CHECKING:
@@ -159,6 +160,14 @@ def _product(node: Any, forms: "Translator") -> Form:
     return general(node, forms)
 
 
+def _risk(node: Any, forms: "Translator") -> Form:
+    inner = forms(node.args[0])
+    kind = Kind.CVAR if isinstance(node, CVaR) else Kind.EXPECTATION
+    return forms.space.symbol(
+        Block(node, node.size, kind, inner=inner, width=inner.size // node.size)
+    )
+
+
 def general(node: Any, forms: "Translator") -> Form:
     """Any other atom, as a function of its arguments' entries."""
     # Asked of the node itself, CVXPY would take uncertain arguments for constants.
@@ -215,4 +224,5 @@ RULES: dict[type, Callable[[Any, "Translator"], Form]] = {
     cp.quad_over_lin: _quad_over_lin,
     cp.QuadForm: _quad_form,
     cp.MulExpression: _product,
+    RiskMeasure: _risk,
 }

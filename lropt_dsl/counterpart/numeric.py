@@ -162,7 +162,7 @@ class Point:
 
     def _term(self, block: Block, inputs: Any) -> Any:
         inputs = inputs.reshape(*inputs.shape[:2], block.size, block.width)
-        if block.kind == Kind.MAXIMUM:
+        if block.kind in (Kind.MAXIMUM, Kind.EXPECTATION, Kind.CVAR):  # A risk, once realized.
             return self.algebra.largest(inputs)
         if block.kind in (Kind.SQUARES, Kind.NORM):
             squares = (inputs * inputs).sum(-1)

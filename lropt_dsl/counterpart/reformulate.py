@@ -8,7 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array
-from lropt_dsl.counterpart import maxima, quadratic
+from lropt_dsl.counterpart import distributional, maxima, quadratic
 from lropt_dsl.counterpart.concave import convex_parts, linearized
 from lropt_dsl.counterpart.dualize import Dualizer, Regions
 from lropt_dsl.counterpart.form import Form
@@ -142,6 +142,8 @@ class Reformulator:
                 return [(rest, owner), (bounds, np.full(bounds.size, INTERNAL))]
             self._note("maxima expanded into pieces")
             return [(pieces, owner[parent])]
+        if distributional.is_risk(terms).any():
+            return [(self._without_risk(form, terms), owner)]
         check_curvature(terms, space)
         convex = np.unique(terms.row[terms.curvature > 0])
         concave = np.setdiff1d(terms.row, convex)
@@ -155,6 +157,20 @@ class Reformulator:
         if len(affine):
             self._emit(form.take(affine), owner[affine])
         return []
+
+    def _without_risk(self, form: Form, terms: Terms) -> Form:
+        """The rows with certain bounds in place of their expectations and CVaRs."""
+        result = form.only(~terms.entries(distributional.is_risk(terms)))
+        for each in distributional.integrands(form, terms, self.space, self.templates):
+            parameter = each.parameter.expression
+            ball: Any = self.templates[parameter]
+            bounds, rows, compact = distributional.worst_means(each, ball, self.dualizer)
+            norms = "each piece" if compact else "each piece and row of data"
+            self._note(f"worst distribution found by duality, with a norm for {norms}")
+            regions = ball.support_set and {**self.templates, parameter: ball.support_set}
+            self._emit(rows, np.full(rows.size, INTERNAL), regions)
+            result += bounds.moved(form.size, each.rows[bounds.row])
+        return result
 
     def _concave(self, form: Form, owner: Array) -> None:
         self._note("concave terms replaced by their conjugates")

@@ -64,8 +64,8 @@ class Scaling:
 
 def is_comfortable(pattern: Pattern, numbers: Numbers) -> bool:
     """Whether the program can be solved as it is."""
-    groups, sizes = pattern.groups(), abs(numbers.A)
-    largest = [_largest(groups[pattern.row], sizes), _largest(pattern.column, sizes)]
+    sizes = abs(numbers.A)
+    largest = [_largest(pattern.row, sizes), _largest(pattern.column, sizes)]
     cost = max(abs(numbers.q).max(initial=0), abs(numbers.P).max(initial=0))
     peaks = np.concatenate([*largest, [abs(numbers.b).max(initial=0), cost]])
     return bool(((peaks == 0) | ((peaks > 1 / COMFORTABLE) & (peaks < COMFORTABLE))).all())

@@ -16,6 +16,8 @@ from lropt_dsl.errors import RobustRuleError
 class Kind(IntEnum):
     """What a block is."""
 
+    CVAR = -2
+    EXPECTATION = -1
     LEAF = 0  # A variable, a parameter, an uncertain parameter, or the number 1.
     AFFINE = 1  # An affine atom that is smaller left whole than expanded.
     OUTER = 2  # x x', which an uncertain covariance multiplies.

@@ -7,10 +7,13 @@ import numpy as np
 
 from lropt_dsl.arrays import Array, dense
 from lropt_dsl.counterpart import maxima
+from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.concave import convex_parts, linearized
 from lropt_dsl.counterpart.dualize import Dualizer
 from lropt_dsl.counterpart.form import Form
+from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.quadratic import QuadraticRow
+from lropt_dsl.counterpart.solver import solve
 from lropt_dsl.counterpart.space import Terms, check_curvature
 from lropt_dsl.counterpart.translate import Survey, Translator
 from lropt_dsl.counterpart.vertices import critical_points
@@ -20,6 +23,7 @@ from lropt_dsl.modeling.tree import substituted
 from lropt_dsl.sets.base import best
 from lropt_dsl.sets.directions import check_dense
 from lropt_dsl.sets.programs import optimum
+from lropt_dsl.sets.wasserstein import Wasserstein
 
 
 def worst_case(expression: cp.Expression, signs: dict[Any, int]) -> WorstCase:
@@ -35,10 +39,20 @@ def worst_case(expression: cp.Expression, signs: dict[Any, int]) -> WorstCase:
         # A solver's -1e-10 for a nonnegative coefficient would flip a term's curvature.
         value = dense(variable)
         values[variable] = np.where(value * signs.get(variable, 0) < 0, 0, value)
-    search = _Search({u: u.region().concrete() for u in survey.uncertain})
-    worst, points = search.expression(substituted(expression, values))
+    regions = {u: u.region().concrete() for u in survey.uncertain}
+    fixed, search = substituted(expression, values), _Search(regions)
+    if any(isinstance(region, Wasserstein) for region in regions.values()):
+        return WorstCase(_least_bound(fixed, regions), {})  # The worst is a distribution.
+    worst, points = search.expression(fixed)
     found = {u: points[:, at].reshape(expression.shape + u.shape) for u, at in search.at.items()}
     return WorstCase(worst.reshape(expression.shape)[()], found)
+
+
+def _least_bound(expression: cp.Expression, regions: dict[Any, Any]) -> Any:
+    bound = cp.Variable(expression.shape)
+    model = Model(cp.Minimize(cp.sum(bound)), [expression <= bound])
+    solve(Counterpart(model, {u: regions[u] for u in model.uncertain}, {}, False).problem, {})
+    return np.full(bound.shape, np.inf)[()] if bound.value is None else bound.value[()]
 
 
 class _Search:

@@ -71,6 +71,11 @@ def shape_of(start: UncertaintySet) -> Shape:
     return Shape(start)
 
 
+def has_shape(of: UncertaintySet) -> bool:
+    """Whether a set has more to learn than its size."""
+    return bool(of.contexts) or shape_of.dispatch(type(of)) is not shape_of.dispatch(object)
+
+
 class BallShape(Shape):
     """`center + radius S c`, `S (I + M)` and `radius e^s`, for the starting scale S.
 

@@ -132,8 +132,8 @@ class Curve:
         high = max(self.size_for_violation(eta / 8), 1.1 * low)
         step = np.log(high / low) / rungs
         # Above `high` the steps widen. They cost little, and catch a shape that was overfitted.
-        heights = step * np.cumsum(1.4 ** np.arange(20))
-        above = list(high * np.exp(heights[heights < np.log(6)]))
+        heights = np.cumsum(np.minimum(step * 1.4 ** np.arange(40), np.log(2)))
+        above = list(high * np.exp(heights[heights < np.log(6 * max(1, 1 / high))]))
         sizes = [*above[::-1], *(low * np.exp(step * np.arange(rungs, -1, -1)))]
         # The first failure ends the test, so it must not start at a size that is infeasible.
         safest = min(outcome.violation for outcome in self.outcomes.values())

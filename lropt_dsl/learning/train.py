@@ -21,6 +21,7 @@ from lropt_dsl.learning.options import Options
 from lropt_dsl.learning.restarts import run_restarts
 from lropt_dsl.learning.result import TrainResult
 from lropt_dsl.learning.selection import choose
+from lropt_dsl.learning.shapes import has_shape
 from lropt_dsl.learning.sizing import Curve, resized
 from lropt_dsl.modeling.uncertain import Origin
 
@@ -151,6 +152,8 @@ class Training:
         options, rows = self.options, self.split.validation
         if options.beta is not None and len(rows) * options.eta < 1:
             return standard, "too few rows are left to compare shapes on"
+        if not any(map(has_shape, standard.sets.values())):
+            return standard, "this kind of set has only a size to learn"
         size = self._measure_risk(standard)
         unit = self._unit(standard, size)
         if not unit > 0:
@@ -220,7 +223,7 @@ class Training:
             raise TrainingError(
                 f"Even the safest size of the set failed on {violations(sizes[0])} of {held.rows} "
                 f"held-out rows ({test(sizes[0]).infeasible:.0%} had no solution), and eta={eta:g} "
-                f"allows {allowed_violations(held.rows, eta, beta)}. The model may have no decision "
-                "that safe. Raise eta, loosen the constraints, or give more rows."
+                f"allows {allowed_violations(held.rows, eta, beta)}. The model may have no "
+                "decision that safe. Raise eta, loosen the constraints, or give more rows."
             )
         return passed

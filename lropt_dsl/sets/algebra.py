@@ -15,6 +15,7 @@ from lropt_dsl.sets.convex_set import ConvexSet
 from lropt_dsl.sets.directions import Constraints, Directions
 from lropt_dsl.sets.programs import is_inhabited
 from lropt_dsl.sets.scenarios import Scenarios
+from lropt_dsl.sets.wasserstein import Wasserstein
 
 PARTS = 10_000
 
@@ -35,6 +36,8 @@ class Combination(UncertaintySet):
         for member in members:
             if not isinstance(member, UncertaintySet):
                 raise DataError(f"{self.operator} joins two sets, but one side is {member!r}.")
+            if isinstance(member, Wasserstein):
+                raise DataError("A Wasserstein ball joins no other set. Use its support= argument.")
             joined += member.members if isinstance(member, type(self)) else [member]
         self._set(members=tuple(joined), sized=_sized(joined, from_data=False))
 
