@@ -3,15 +3,18 @@
 import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import cvxpy as cp
 import numpy as np
 
-from lropt_dsl.arrays import Array, Shape, dense, finite
+from lropt_dsl.arrays import Array, Shape, dense, finite, number, whole
 from lropt_dsl.errors import DataError, EmptySetError
 from lropt_dsl.sets import programs
 from lropt_dsl.sets.directions import Constraints, Directions
+
+if TYPE_CHECKING:
+    from lropt_dsl.sets.representatives import RepresentativePoints
 
 Contexts = Mapping[cp.Parameter, Array]  # Values of context parameters, one row per instance.
 
@@ -246,9 +249,18 @@ class UncertaintySet:
 
     # For users
 
+    def _settled(self) -> Any:
+        """`concrete()`, for a set that does not wait on a context."""
+        if self.contexts:
+            raise DataError(
+                f"This {type(self).__name__} changes with its context. Set the context's .value, "
+                "and use the uncertain parameter's .region()."
+            )
+        return self.concrete()
+
     def contains(self, points: Any) -> Any:
         """Whether a point is in the set; for rows of points, an array of answers."""
-        concrete, array = self.concrete(), dense(finite(points, "points"))
+        concrete, array = self._settled(), dense(finite(points, "points"))
         if concrete.shape not in (array.shape, array.shape[1:]):
             raise DataError(
                 f"points has shape {array.shape}. Give one point of shape {concrete.shape}, or one "
@@ -256,6 +268,72 @@ class UncertaintySet:
             )
         inside = concrete.includes(array.reshape(-1, concrete.dimension))
         return bool(inside[0]) if array.shape == concrete.shape else inside
+
+    def sample(self, n: int, seed: int = 0) -> Array:
+        """`n` independent uniform points, one per row. An overlap is no denser than the rest.
+
+        A flat set is sampled within its own dimensions, and a finite set among its points.
+        """
+        from lropt_dsl.sets.measure import sample
+
+        concrete, n = self._settled(), whole(n, "n")
+        return sample(concrete, n, whole(seed, "seed", 0)).reshape(n, *concrete.shape)
+
+    def volume(self, log: bool = False, seed: int = 0) -> float:
+        """The volume, or with `log` its natural logarithm, which holds in any dimension.
+
+        It is exact for balls, budgets and small polytopes, and otherwise a Monte Carlo estimate.
+        For a union of balls that is `|ball| sum_k P(a point of ball k is nearest to center k)`.
+
+        Examples:
+            >>> import lropt_dsl as lr
+            >>> round(lr.Ellipsoidal([0, 0], scale=[1, 2]).volume(), 4)
+            6.2832
+        """
+        from lropt_dsl.sets.measure import log_volume, volume
+
+        return (log_volume if log else volume)(self._settled(), whole(seed, "seed", 0))
+
+    def diameter(self) -> float:
+        """The largest Euclidean distance between two of its points.
+
+        Examples:
+            >>> import lropt_dsl as lr
+            >>> lr.UnionOfBalls([[0, 0], [3, 4]], radius=1).diameter()
+            7.0
+        """
+        from lropt_dsl.sets.diameter import diameter
+
+        return float(diameter(self._settled()))
+
+    def suboptimality_bound(self, lipschitz: float) -> float:
+        """The most that robustness costs when the true u is in the set: `lipschitz * diameter()`.
+
+        For such a u, `0 <= min_x max_v f(x, v) - min_x f(x, u) <= bound`. A set calibrated at
+        level alpha therefore meets the bound with probability at least `1 - alpha`.
+
+        Args:
+            lipschitz: An L with `|f(x, u) - f(x, v)| <= L ||u - v||_2` for every feasible x. For
+                the cost `u @ x` it is the largest feasible `||x||_2`.
+        """
+        lipschitz, diameter = number(lipschitz, "lipschitz", 0, 1e300), self.diameter()
+        return lipschitz * diameter if lipschitz else 0.0
+
+    def representative_points(self, n: int, seed: int = 0) -> "RepresentativePoints":
+        """`n` points of the set that summarize it, with their weights and per-axis extents.
+
+        Each connected component gets a point, the rest are shared out by volume, and k-means on
+        uniform samples places them. If there are more than `n` components, near ones share.
+        """
+        from lropt_dsl.sets.representatives import representative_points
+
+        return representative_points(self._settled(), whole(n, "n"), whole(seed, "seed", 0))
+
+    def plot(self, *args: Any, **options: Any) -> Any:
+        """Draw the set with Matplotlib. The arguments are those of `analysis.plots.plot_set`."""
+        from lropt_dsl.analysis.plots import plot_set
+
+        return plot_set(self, *args, **options)
 
 
 def best(candidates: list[tuple[Array, Array]]) -> tuple[Array, Array]:
