@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lropt_dsl.calibration.certificate import Certificate
+from lropt_dsl.errors import abbreviate
+from lropt_dsl.modeling.display import html_table
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +48,7 @@ class TrainResult:
         """The guarantee, for as long as the sets and the fixed parameters stay as they were."""
         return None if self.changed() else self.issued
 
-    def __repr__(self) -> str:
+    def _summary(self) -> list[tuple[str, str]]:
         if self.issued is None:
             promise = (
                 f"none (beta=None); CVaR at {self.eta:g} is at most {self.kappa:g} in training"
@@ -66,7 +68,16 @@ class TrainResult:
         else:
             gain = "learned; the standard set cannot meet the target"
         used = ", ".join(f"{count:,} {use}" for use, count in self.rows.items() if count)
-        return (
-            f"Guarantee: {promise}\nObjective: {self.objective:.6g} {gain}\nRows:      {used}\n"
-            f"Time:      {self.seconds:.1f} s, {len(self.history)} steps"
-        )
+        return [
+            ("Guarantee", promise),
+            ("Objective", f"{self.objective:.6g} {gain}"),
+            ("Rows", used),
+            ("Time", f"{self.seconds:.1f} s, {len(self.history)} steps"),
+        ]
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{title + ':':<11}{text}" for title, text in self._summary())
+
+    def _repr_html_(self) -> str:
+        sets = [(f"Set of {u.name()}", abbreviate(repr(each))) for u, each in self.sets.items()]
+        return html_table(self._summary() + sets, "Training result", header=False)
