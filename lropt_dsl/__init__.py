@@ -1,5 +1,7 @@
 """Robust optimization in CVXPY, with uncertainty sets learned from data."""
 
+from lropt_dsl.analysis.plots import plot_learned, plot_set
+from lropt_dsl.analysis.plots_curves import plot_history, plot_pareto, plot_volumes
 from lropt_dsl.calibration.certificate import Certificate
 from lropt_dsl.counterpart.worst_case import WorstCase
 from lropt_dsl.errors import (
@@ -53,4 +55,9 @@ __all__ = [
     "WorstCase",
     "cvar",
     "expectation",
+    "plot_history",
+    "plot_learned",
+    "plot_pareto",
+    "plot_set",
+    "plot_volumes",
 ]
