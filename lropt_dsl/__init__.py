@@ -14,6 +14,7 @@ from lropt_dsl.errors import (
     TrainingError,
 )
 from lropt_dsl.learning.result import TrainResult
+from lropt_dsl.learning.samplers import torch_sampler
 from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.risk import cvar, expectation
 from lropt_dsl.modeling.rule import DecisionRule
@@ -21,6 +22,7 @@ from lropt_dsl.modeling.uncertain import UncertainParameter
 from lropt_dsl.problem import RobustProblem
 from lropt_dsl.sets.base import UncertaintySet
 from lropt_dsl.sets.budget import Budget
+from lropt_dsl.sets.conformal_union import ConformalUnion
 from lropt_dsl.sets.convex_set import ConvexSet
 from lropt_dsl.sets.norm_ball import Box, Ellipsoidal, NormBall
 from lropt_dsl.sets.polyhedral import Polyhedral
@@ -32,6 +34,7 @@ __all__ = [
     "Box",
     "Budget",
     "Certificate",
+    "ConformalUnion",
     "ContextParameter",
     "ConvexSet",
     "DataError",
@@ -60,4 +63,5 @@ __all__ = [
     "plot_pareto",
     "plot_set",
     "plot_volumes",
+    "torch_sampler",
 ]
