@@ -15,6 +15,7 @@ from lropt_dsl.errors import (
 )
 from lropt_dsl.learning.result import TrainResult
 from lropt_dsl.learning.samplers import torch_sampler
+from lropt_dsl.learning.subgradient import SubgradientResult, projected_subgradient
 from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.risk import cvar, expectation
 from lropt_dsl.modeling.rule import DecisionRule
@@ -26,6 +27,7 @@ from lropt_dsl.sets.conformal_union import ConformalUnion
 from lropt_dsl.sets.convex_set import ConvexSet
 from lropt_dsl.sets.norm_ball import Box, Ellipsoidal, NormBall
 from lropt_dsl.sets.polyhedral import Polyhedral
+from lropt_dsl.sets.representatives import RepresentativePoints
 from lropt_dsl.sets.scenarios import Scenarios
 from lropt_dsl.sets.union_of_balls import UnionOfBalls
 from lropt_dsl.sets.wasserstein import Wasserstein
@@ -45,10 +47,12 @@ __all__ = [
     "ModelError",
     "NormBall",
     "Polyhedral",
+    "RepresentativePoints",
     "RobustProblem",
     "RobustRuleError",
     "Scenarios",
     "SolveError",
+    "SubgradientResult",
     "TrainResult",
     "TrainingError",
     "UncertainParameter",
@@ -63,5 +67,6 @@ __all__ = [
     "plot_pareto",
     "plot_set",
     "plot_volumes",
+    "projected_subgradient",
     "torch_sampler",
 ]
