@@ -1,12 +1,15 @@
 """`RobustProblem`, the front of the package."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
 
+from lropt_dsl.analysis.comparison import compare, pareto
+from lropt_dsl.analysis.evaluation import Evaluation, evaluate
+from lropt_dsl.analysis.many import BatchResult, solve_many
 from lropt_dsl.arrays import choice
 from lropt_dsl.calibration.certificate import Certificate
 from lropt_dsl.counterpart import solving
@@ -17,6 +20,9 @@ from lropt_dsl.counterpart.worst_case import WorstCase, worst_case
 from lropt_dsl.errors import DataError, abbreviate
 from lropt_dsl.learning.options import Options
 from lropt_dsl.learning.result import TrainResult
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class RobustProblem:
@@ -69,6 +75,11 @@ class RobustProblem:
     @cached_property
     def _batch(self) -> Batch:
         return Batch(Model(self._objective, self._constraints), self._approximate)
+
+    @cached_property
+    def _many(self) -> Batch:
+        """Compiled apart, so that other instances and sizes never show in `counterpart()`."""
+        return Batch(self._batch.model, self._approximate)
 
     def _record(self, solved: cp.Problem | None) -> None:
         self.value: Any = None if solved is None or solved.value is None else float(solved.value)
@@ -189,6 +200,91 @@ class RobustProblem:
         self._batch = batch
         assert self._guarantee is not None
         return replace(result, changed=self._guarantee.changed)
+
+    def solve_many(self, rows: Mapping[Any, Any], *, n_jobs: int | None = None) -> BatchResult:
+        """Solve once for each row of some parameters' values. The problem stays as it was.
+
+        An instance without a solution gets its own status, and does not affect the others.
+
+        Args:
+            rows: For each parameter that varies, one value per row. The rest keep their values.
+            n_jobs: How many processes share the instances, through joblib.
+
+        Examples:
+            >>> import lropt_dsl as lr
+            >>> x, price = cp.Variable(), cp.Parameter(nonneg=True)
+            >>> demand = lr.UncertainParameter((), lr.Box.from_bounds(1, 3))
+            >>> problem = RobustProblem(cp.Minimize(price * x), [demand <= x])
+            >>> problem.solve_many({price: [1, 2, 5]}).values.round(4)
+            array([ 3.,  6., 15.])
+        """
+        return solve_many(self._many, rows, n_jobs)
+
+    def evaluate(self, data: Any, eta: float = 0.05, *, n_jobs: int | None = None) -> Evaluation:
+        """How the decisions fare on given realizations. The problem stays as it was.
+
+        Args:
+            data: Rows for every uncertain parameter and paired context, as `{u: rows, y: rows}`,
+                or just the rows if there is one such parameter. Row i of each belongs together.
+                Every instance of the unpaired contexts, by default their own data, meets every row.
+            eta: The level of `.cvar`.
+            n_jobs: How many processes share the instances, through joblib.
+
+        Examples:
+            >>> import lropt_dsl as lr
+            >>> x, demand = cp.Variable(), lr.UncertainParameter((), lr.Box.from_bounds(1, 3))
+            >>> RobustProblem(cp.Minimize(x), [demand <= x]).evaluate([1, 2, 3, 4]).violation
+            0.25
+        """
+        return evaluate(self._many, data, eta, n_jobs)
+
+    def pareto(
+        self, data: Any, sizes: Any = None, eta: float = 0.05, *, n_jobs: int | None = None
+    ) -> "pd.DataFrame":
+        """`evaluate` at several sizes of the sets, which shows what safety costs.
+
+        Args:
+            data: As for `evaluate`.
+            sizes: Factors on the installed sets, so 1 is the problem as it stands. By default
+                they span violations from about 30% down to `eta / 20`, and include 1.
+            eta: The level of `cvar`.
+            n_jobs: How many processes share the instances, through joblib.
+
+        Returns:
+            One row per size, with the columns `size`, `objective`, `violation`, `cvar`,
+            `realized`, `coverage` and `infeasible`.
+        """
+        return pareto(self._many, data, sizes, eta, n_jobs)
+
+    def compare(
+        self,
+        sets: Mapping[Any, Any],
+        data: Any,
+        eta: float = 0.05,
+        *,
+        rule: str = "train",
+        n_jobs: int | None = None,
+        **options: Any,
+    ) -> "pd.DataFrame":
+        """Size several sets by one rule, and `evaluate` each. The problem stays as it was.
+
+        Args:
+            sets: For each name, a set; `{u: set}` if there are several uncertain parameters; or
+                a pair of either and its own options for `train`, as in
+                `{"learned": Box(), "standard": (Box(), {"learn": "size"})}`.
+            data: As for `evaluate`. The sets are fitted to the parameters' own data, not to this.
+            eta: The risk that the rule aims at, and the level of `cvar`.
+            rule: `"train"` for `train(eta)`, `"coverage"` for `calibrate(alpha=eta)`, or
+                `"given"` to take each set as `solve()` would.
+            n_jobs: How many sets are tried at once, through joblib.
+            **options: For `train`, and shared by all the sets.
+
+        Returns:
+            One row per name, with the columns of `pareto` and `error`, which says why a set
+            failed and is otherwise empty. `size` is the set's radius, if it has just one.
+        """
+        fresh = partial(RobustProblem, self._objective, self._constraints, self._approximate)
+        return compare(self._many, fresh, sets, data, eta, rule, n_jobs, options)
 
     def _install(self, sets: dict[Any, Any], certificate: Certificate | None) -> None:
         self._guarantee = Guarantee(certificate, self._batch.model, sets)

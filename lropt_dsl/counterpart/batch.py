@@ -1,8 +1,7 @@
 """Solves a model for many instances, with the answers that `solve()` would give one by one."""
 
 import contextlib
-import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +13,7 @@ from lropt_dsl.counterpart import solver
 from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.cones import SOLVED, Parametrized
 from lropt_dsl.counterpart.dualize import Regions
-from lropt_dsl.counterpart.instances import Instances
+from lropt_dsl.counterpart.instances import Instances, borrowed
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.errors import SolveError
 from lropt_dsl.internals import ConeProgram
@@ -38,17 +37,18 @@ class Solutions:
         decisions = {variable: rows[index] for variable, rows in self.decisions.items()}
         return Solutions(self.statuses[index], self.values[index], decisions)
 
+    def put(self, index: Array, part: "Solutions") -> None:
+        """Fill in some instances."""
+        self.statuses[index], self.values[index] = part.statuses, part.values
+        for variable, rows in self.decisions.items():
+            rows[index] = part.decisions[variable]
 
-@contextlib.contextmanager
-def borrowed(leaves: list[Any]) -> Iterator[None]:
-    """Put the values of some variables and parameters back afterwards."""
-    with warnings.catch_warnings(action="ignore"):  # CVXPY warns on reading sparse leaves.
-        saved = [(leaf, leaf.value) for leaf in leaves if not isinstance(leaf, cp.CallbackParam)]
-        try:
-            yield
-        finally:
-            for leaf, value in saved:
-                leaf.save_value(value)
+    @staticmethod
+    def failed(model: Model, count: int) -> "Solutions":
+        """No solution for any instance, until some are filled in."""
+        decisions = {v: np.full((count, *v.shape), np.nan) for v in model.variables}
+        statuses = np.full(count, cp.SOLVER_ERROR, dtype=object)
+        return Solutions(statuses, np.full(count, np.nan), decisions)
 
 
 class Batch:
@@ -58,6 +58,15 @@ class Batch:
         self.model, self.approximate = model, approximate
         self._counterpart: Counterpart | None = None
         self._program: Parametrized | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Batch, (self.model, self.approximate)  # Solved problems cannot be pickled.
+
+    @property
+    def latest(self) -> Counterpart:
+        """The counterpart that the last solve used."""
+        assert self._counterpart is not None
+        return self._counterpart
 
     def counterpart(self, regions: Regions, live: Mapping[Any, Any]) -> Counterpart:
         """The counterpart for some concrete sets, whose arrays named in `live` may vary."""
@@ -71,10 +80,8 @@ class Batch:
         predicted = {u: instances.predictions(each) for u, each in sets.items()}
 
         def select(i: int) -> Counterpart:
-            for parameter, rows in instances.rows.items():
-                parameter.save_value(rows[i])
-            arrays = {u: {k: v[i] for k, v in own.items()} for u, own in predicted.items()}
-            return self.counterpart({u: sets[u].at(arrays[u]) for u in sets}, predicted)
+            instances.assign(i)
+            return self.counterpart({u: instances.region(sets[u], i) for u in sets}, predicted)
 
         with borrowed(list(instances.rows)):
             counterpart = select(0)
@@ -97,22 +104,24 @@ class Batch:
         leaves = (*self.model.variables, *instances.rows)
         return not (
             any(leaf.attributes[name] for leaf in leaves for name in RESHAPING)
-            or any(counterpart.live[u] for u in counterpart.enumerated)
+            or any(
+                counterpart.live[u] or instances.moves(counterpart.templates[u].region)
+                for u in counterpart.enumerated
+            )
             or problem.is_mixed_integer()
             or not (problem.constraints and problem.variables() and problem.is_dpp())
         )
 
     def _one_by_one(self, select: Any, count: int) -> Solutions:
-        decisions = {v: np.full((count, *v.shape), np.nan) for v in self.model.variables}
-        statuses = np.full(count, cp.SOLVER_ERROR, dtype=object)
-        result = Solutions(statuses, np.full(count, np.nan), decisions)
+        result = Solutions.failed(self.model, count)
         duals = [dual for _, each in self.model.certain for dual in each.dual_variables]
         with borrowed([*self.model.variables, *duals]):
             for i in range(count):
                 problem = select(i).problem
-                solver_name = solver.default_solver(problem)
-                with contextlib.suppress(SolveError):
-                    solver.solve(problem, {"solver": solver_name})
+                # A warm start would let one instance settle the next one's ties.
+                options = {"solver": solver.default_solver(problem), "warm_start": False}
+                with contextlib.suppress(SolveError, ValueError):  # Such as infinite numbers.
+                    solver.solve(problem, options)
                     result.statuses[i], result.values[i] = problem.status, problem.value
                     for variable, rows in result.decisions.items():
                         rows[i] = dense(variable) if problem.status in SOLVED else np.nan

@@ -126,6 +126,15 @@ class Parametrized:
         A, b, P, q = (np.ascontiguousarray((m @ stack).T) for m in (self.A, self.b, self.P, self.q))
         return [(Numbers(A[i], b[i], P[i], q[i, :-1]), q[i, -1]) for i in range(len(A))]
 
+    def _is_usable(self, stack: Array) -> Array:
+        """Which columns give a program. Its only infinite numbers may be bounds that never bind."""
+        usable = np.isfinite(stack).all(axis=0)
+        if not usable.all():
+            usable = (self.b @ stack > -np.inf).all(axis=0)
+            for matrix in (self.A, self.P, self.q):
+                usable &= np.isfinite(matrix @ stack).all(axis=0)
+        return usable
+
     def solve(self, values: list[Array], count: int) -> tuple[Array, Array, Array]:
         """The status, least cost and solution of each of `count` instances."""
         solver = self._solver = self._solver or ConeSolver(self.pattern, {})
@@ -133,7 +142,7 @@ class Parametrized:
         x, step = np.full((count, self.pattern.shape[1]), np.nan), CHUNK // max(self.A.shape) + 1
         for start in range(0, count, step):
             stack = self.stacked(values, start, min(step, count - start))
-            usable = np.flatnonzero(np.isfinite(stack).all(axis=0))
+            usable = np.flatnonzero(self._is_usable(stack))
             each = self.numbers(stack[:, usable])
             # Instances whose numbers have the same sizes share their units.
             scalings: dict[tuple[int, ...], Scaling | None] = {}

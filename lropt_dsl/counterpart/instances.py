@@ -1,6 +1,8 @@
 """Values of a model's parameters, for many instances at once."""
 
-from collections.abc import Mapping
+import contextlib
+import warnings
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import cvxpy as cp
@@ -9,6 +11,24 @@ import numpy as np
 from lropt_dsl.arrays import Array, dense
 from lropt_dsl.modeling.tree import Derived, evaluated
 from lropt_dsl.sets.base import UncertaintySet
+
+
+@contextlib.contextmanager
+def borrowed(leaves: list[Any]) -> Iterator[None]:
+    """Put the values of some variables and parameters back afterwards."""
+    with warnings.catch_warnings(action="ignore"):  # CVXPY warns on reading sparse leaves.
+        saved = [(leaf, leaf.value) for leaf in leaves if not isinstance(leaf, cp.CallbackParam)]
+        try:
+            yield
+        finally:
+            for leaf, value in saved:
+                leaf.save_value(value)
+
+
+def parameters_of(region: UncertaintySet) -> list[cp.Parameter]:
+    """The parameters on which a set depends: its contexts, and any in its arrays."""
+    arrays = (array for array in region.arrays().values() if isinstance(array, cp.Expression))
+    return [*region.contexts, *(p for array in arrays for p in array.parameters())]
 
 
 class Instances:
@@ -33,6 +53,19 @@ class Instances:
         _, first, place = np.unique(table, axis=0, return_index=True, return_inverse=True)
         return Instances({p: rows[first] for p, rows in self.rows.items()}, len(first)), place
 
+    def assign(self, i: int) -> None:
+        """Give the parameters their values in one instance. Use it inside `borrowed`."""
+        for parameter, rows in self.rows.items():
+            parameter.save_value(rows[i])
+
+    def moves(self, region: UncertaintySet) -> bool:
+        """Whether a set may differ from one instance to the next."""
+        return any(p in self.rows or isinstance(p, cp.CallbackParam) for p in parameters_of(region))
+
+    def region(self, of: UncertaintySet, i: int) -> UncertaintySet:
+        """A set at the context of one instance."""
+        return of.at({name: rows[i] for name, rows in self.predictions(of).items()})
+
     def value(self, expression: cp.Expression) -> Array:
         """A function of parameters: one value per instance, or one row if it is the same in all."""
         if expression in self.rows:
@@ -43,8 +76,15 @@ class Instances:
         if expression not in self._cache:
             inner = expression.expression if isinstance(expression, Derived) else expression
             varying = [p for p in inner.parameters() if p in self.rows]
-            each = ({p: self.rows[p][i] for p in varying} for i in range(self.count))
-            values = [evaluated(inner, row) for row in each] if varying else [dense(inner)]
+            if self.rows and any(isinstance(p, cp.CallbackParam) for p in inner.parameters()):
+                with borrowed(list(self.rows)):  # A callback may read any of them.
+                    values = []
+                    for i in range(self.count):
+                        self.assign(i)
+                        values.append(dense(inner).copy())
+            else:
+                each = ({p: self.rows[p][i] for p in varying} for i in range(self.count))
+                values = [evaluated(inner, row) for row in each] if varying else [dense(inner)]
             self._cache[expression] = np.array(values)
         return self._cache[expression]
 
@@ -53,6 +93,9 @@ class Instances:
         if not of.contexts:
             return {}
         key = of.predictors  # Resized copies share them, and so share predictions.
+        if key not in self._cache and self._parent and key in self._parent[0]._cache:
+            whole, index = self._parent[0]._cache[key], self._parent[1]
+            self._cache[key] = {name: rows[index] for name, rows in whole.items()}
         if key not in self._cache:
             shapes = {z: (self.count, *z.shape) for z in of.contexts}
             values = {z: np.broadcast_to(self.value(z), shape) for z, shape in shapes.items()}
