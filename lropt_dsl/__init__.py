@@ -1,5 +1,7 @@
 """Robust optimization in CVXPY, with uncertainty sets learned from data."""
 
+from lropt_dsl.analysis.evaluation import Evaluation
+from lropt_dsl.analysis.many import BatchResult
 from lropt_dsl.analysis.plots import plot_learned, plot_set
 from lropt_dsl.analysis.plots_curves import plot_history, plot_pareto, plot_volumes
 from lropt_dsl.calibration.certificate import Certificate
@@ -33,6 +35,7 @@ from lropt_dsl.sets.union_of_balls import UnionOfBalls
 from lropt_dsl.sets.wasserstein import Wasserstein
 
 __all__ = [
+    "BatchResult",
     "Box",
     "Budget",
     "Certificate",
@@ -43,6 +46,7 @@ __all__ = [
     "DecisionRule",
     "Ellipsoidal",
     "EmptySetError",
+    "Evaluation",
     "LroptError",
     "ModelError",
     "NormBall",
