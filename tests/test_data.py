@@ -95,6 +95,9 @@ def test_a_series_is_a_scalar_history(series):
         (frame().set_axis(["a", "a"], axis=1), "'a' twice"),
         (pd.read_csv(io.StringIO(",a\n0,5\n1,6")), "index_col=0"),
         (frame().iloc[:0], "no rows"),
+        (frame(south=np.nan), "no values in column 'south'"),
+        (pd.read_csv(io.StringIO("day;a;b\nx;1;2"), index_col=0), "sep="),
+        (pd.read_csv(io.StringIO("day,a,b\nx,1,2\ny,3,4\nTotal,4,6"), index_col=0), "'Total'"),
         ([[1, 2], [3]], "ragged: item 1"),
         (pl.LazyFrame({"a": [1], "b": [2]}), "collect"),
         ({"a": frame().north, "b": frame().south[::-1]}, "indexes differ"),
@@ -163,6 +166,13 @@ def test_polars_categories(dtype, first):
     z = lr.ContextParameter(data=pl.Series("kind", ["y", "x"], dtype))
     z.value = "y"
     assert z.data[0].tolist() == z.value.tolist() == first
+
+
+def test_a_lone_category_is_read_encoded_or_not():
+    z = lr.ContextParameter(data=weather().iloc[[0, 2]])
+    for value in (z.data[1], [25, "sun", True]):
+        z.value = value
+        assert z.value.tolist() == [25, 1, 1]
 
 
 def test_a_value_is_matched_by_name():

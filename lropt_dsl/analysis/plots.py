@@ -20,6 +20,7 @@ from lropt_dsl.modeling.data import Observations, entry_labels, read
 from lropt_dsl.modeling.tables import listed, show
 from lropt_dsl.modeling.uncertain import UncertainParameter
 from lropt_dsl.sets.base import UncertaintySet
+from lropt_dsl.sets.wasserstein import Wasserstein
 
 DOTS = 5000  # The most observations that are drawn.
 GRID = 211  # Points a side, for level curves.
@@ -62,13 +63,18 @@ def plot_set(
     """
     given = region_or_parameter
     if isinstance(given, UncertainParameter):
-        region, known, name = given.region().concrete(), given.observations, given.name()
+        region, known, name = given.region().concrete(), given.observations, _name(given)
     elif isinstance(given, UncertaintySet):
         region = _at(given, Instances({}, 1))
         known, name = getattr(given.origin, "observations", None), "u"
     else:
         raise DataError(
             f"plot_set takes a set or an UncertainParameter, not a {type(given).__name__}."
+        )
+    if isinstance(region, Wasserstein):
+        raise DataError(
+            "A Wasserstein set holds distributions, so it has no outline. To draw the points at "
+            "its center, plot Scenarios(u.region().points)."
         )
     region.check()
     shown = known if data is None else None
@@ -78,7 +84,10 @@ def plot_set(
     view = _View.of(coordinates, region.shape, named, name)
     if points is not None and not hasattr(points, "weights"):
         points = region.representative_points(points)
-    outline = shadow(region, view.entries, view.project(shown))
+    near = view.project(shown)
+    if ax is not None and _drawn(axes(ax), "set") and not view.is_line:  # Keep those in view.
+        near = np.vstack([near, ax.viewLim.get_points()])
+    outline = shadow(region, view.entries, near)
     ax = axes(ax)
     if data is not None or not _drawn(ax, "data"):
         view.draw_data(ax, shown)
@@ -114,13 +123,20 @@ def plot_learned(
 
     Returns:
         The axes.
+
+    Examples:
+        >>> import cvxpy as cp, lropt_dsl as lr
+        >>> u = lr.UncertainParameter(2, data=np.random.default_rng(0).lognormal(size=(500, 2)))
+        >>> x = cp.Variable(2)
+        >>> problem = lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x])
+        >>> ax = plot_learned(problem.train(steps=20), problem)
     """
     if not isinstance(result, TrainResult):
         raise DataError(f"result is a {type(result).__name__}. Give what train() returned.")
     u = next(iter(result.sets)) if parameter is None and len(result.sets) == 1 else parameter
     if not isinstance(u, UncertainParameter) or u not in result.sets:
         raise DataError(f"parameter must be one of {listed(v.name() for v in result.sets)}.")
-    view, model = _View.of(coordinates, u.shape, u.observations, u.name()), None
+    view, model = _View.of(coordinates, u.shape, u.observations, _name(u)), None
     leaves = [z for each in result.sets.values() for z in each.contexts]
     if problem is not None:
         if hasattr(problem, "train"):
@@ -150,8 +166,8 @@ def plot_learned(
                     "parameters' values, so it has no level curve. Change them, or omit problem."
                 )
             excess = scorer.scores(trial, solutions, units=np.ones(scorer.rows)).excess
-            note = ", others at their mean" * sliced
-            view.draw_level(ax, trial.samples[u], excess, color, f"{kind} decision's limit{note}")
+            label = f"{kind} decision's limit" + " (a slice)" * sliced
+            view.draw_level(ax, trial.samples[u], excess, color, label)
     legend(ax)
     return ax
 
@@ -161,6 +177,11 @@ def _at(given: UncertaintySet, instance: Instances) -> Any:
     if given.contexts:
         given = given.at({name: rows[0] for name, rows in instance.predictions(given).items()})
     return given.concrete()
+
+
+def _name(u: UncertainParameter) -> str:
+    """Its name, without the serial number that an unnamed parameter gets."""
+    return "u" if u.name() == f"u{u.id}" else str(u.name())
 
 
 def _drawn(ax: Any, what: str) -> int:
@@ -206,8 +227,8 @@ class _View:
         elif len(rows):
             if len(rows) > DOTS:
                 rows = np.random.default_rng(0).choice(rows, DOTS, replace=False)
-            size, alpha = np.interp(np.log10(len(rows)), [1.5, 3.7], [16, 3]), 0.45
-            ax.scatter(*rows.T, size, DATA, alpha=alpha, linewidths=0, label="data", gid="data")
+            size = np.interp(np.log10(len(rows)), [1.5, 3.7], [16, 3])
+            ax.scatter(*rows.T, size, DATA, alpha=0.45, lw=0, zorder=1.5, label="data", gid="data")
 
     def draw_set(self, ax: Any, outline: Shadow, color: Any, label: str | None) -> None:
         from matplotlib.colors import to_rgba
@@ -225,7 +246,7 @@ class _View:
         if solid:
             # One path, so that overlaps are no darker. Its edge is for the legend alone.
             rings = (Path(np.vstack([each, each[:1]]), closed=True) for each in solid)
-            fill = {"facecolor": to_rgba(color, 0.16), "edgecolor": color, "linewidth": 0}
+            fill = {"facecolor": to_rgba(color, 0.14), "edgecolor": color, "linewidth": 0}
             ax.add_patch(
                 PathPatch(Path.make_compound_path(*rings), transform=where, **fill, **entry)
             )
@@ -254,7 +275,7 @@ class _View:
 
     def grid(self, ax: Any, u: Any, parameters: list[Any]) -> dict[Any, Array]:
         """Flat realizations that cover the axes, with every other entry at its mean."""
-        x, y = np.linspace(*ax.get_xlim(), GRID), np.linspace(*ax.get_ylim(), GRID)
+        x, y = (np.linspace(low, high, GRID) for low, high in (ax.get_xlim(), ax.get_ylim()))
         means = {v: v.observations.flat.mean(axis=0) for v in parameters}
         count = GRID if self.is_line else GRID**2
         rows = {v: np.broadcast_to(mean, (count, v.size)) for v, mean in means.items()}
@@ -272,8 +293,11 @@ class _View:
             return
         if self.is_line:
             x, y, z = x[0], ax.get_ylim(), np.ma.vstack([z, z])
-        ax.contour(x, y, z, [0], colors=color, linestyles="dashed", linewidths=1.5)
-        ax.plot([], [], "--", color=color, linewidth=1.5, label=label)
+        ax.set(xlim=ax.get_xlim(), ylim=ax.get_ylim())
+        contour = ax.contour(x, y, z, [0])
+        contour.remove()  # A legend keeps clear of lines, but not of contours.
+        line = np.vstack([np.vstack([each, [np.nan, np.nan]]) for each in contour.allsegs[0]])
+        ax.plot(*line.T, "--", color=color, linewidth=1.5, label=label)
 
 
 def _entry(wanted: Any, shape: Shape, labels: list[str], columns: tuple[Any, ...]) -> int:

@@ -10,7 +10,7 @@ from lropt_dsl.arrays import Array
 from lropt_dsl.sets import programs
 
 COMPASS = np.array([[1.0, 0], [0, 1], [-1, 0], [0, -1]])
-ACCURACY = 5e-4  # The most by which a polygon falls short of the set, as a share of its width.
+ACCURACY = 5e-4  # How far a polygon may fall short of the set, as a share of its thickness.
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,9 @@ def shadow(region: Any, entries: list[int], near: Array) -> Shadow:
             polygons.append(_polygon(part, entries, points))
         elif not np.isneginf(values).any():  # Otherwise the part is empty.
             inside = _extremes(part, entries, np.zeros((1, 2)))[1]
-            near = np.vstack([near, inside, points[np.isfinite(values)]])
+            # Along a parabola no ray proves a direction unbounded, so a solver stops far out.
+            close = abs(points).max(axis=1) < 300 * abs(np.vstack([near, inside, [1, 1]])).max()
+            near = np.vstack([near, inside, points[close]])
             unbounded.append(part)
     if not unbounded:
         return Shadow(polygons)
@@ -89,12 +91,15 @@ def _polygon(part: Any, entries: list[int], corners: Array) -> Array:
     while True:
         edges = (np.roll(corners, -1, axis=0) - corners) / width
         lengths = np.linalg.norm(edges, axis=1)
-        at = np.flatnonzero(unsettled & (lengths > ACCURACY))
+        x, y = ((corners - corners[0]) / width).T
+        area = (x * edges[:, 1] - y * edges[:, 0]).sum() / 2  # A thin set needs finer edges.
+        tolerance = max(ACCURACY * area, 5e-6, *(noise / width))
+        at = np.flatnonzero(unsettled & (lengths > tolerance))
         if not len(at):
             return corners
         normals = edges[at, ::-1] * [1, -1] / lengths[at, None] / width
         found = _extremes(part, entries, normals)[1]
-        moved = ((found - corners[at]) * normals).sum(axis=1) > ACCURACY
+        moved = ((found - corners[at]) * normals).sum(axis=1) > tolerance
         unsettled = np.insert(np.isin(np.arange(len(corners)), at[moved]), at[moved] + 1, True)
         corners = np.insert(corners, at[moved] + 1, found[moved], axis=0)
 

@@ -16,6 +16,7 @@ def axes(ax: Any) -> Any:
 
         ax = plt.subplots(layout="constrained")[1]
         ax.spines[["top", "right"]].set_visible(False)
+        ax.ticklabel_format(scilimits=(-3, 6))  # Long decimals would run into each other.
     if not isinstance(ax, Axes):
         raise DataError(f"ax is a {type(ax).__name__}. Give one matplotlib Axes, or None.")
     return ax

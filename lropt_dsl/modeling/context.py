@@ -85,7 +85,7 @@ def check_attributes(parameter: cp.Parameter, rows: Array, name: str, index: Any
     else:
         suspects = np.arange(len(rows))
     probe = cp.Parameter(parameter.shape, **parameter.attributes)
-    for row in suspects:
+    for row in suspects.tolist():
         try:
             probe.value = rows[row]
         except ValueError:

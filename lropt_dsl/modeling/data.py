@@ -21,6 +21,7 @@ from lropt_dsl.modeling.tables import (
 )
 
 Encoding = dict[Any, tuple[Any, ...] | None]  # A frame's columns, with the categories of each.
+TOTALS = ("total", "totals", "grand total", "sum", "all")  # How spreadsheets and pivots end.
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,19 +70,24 @@ def read(
         cells = as_array(list(table.first), name)  # A series of vectors.
     else:
         return _from_table(table, shape, name, sources, categories)
-    if like and like.encoding and cells.ndim in (1, 2):
+    if like and cells.ndim in (1, 2):
         raw = cells[:, None] if cells.ndim == 1 else cells
-        if raw.shape[1] == len(sources) != like.flat.shape[1]:  # Categories, not yet encoded.
+        if _is_unencoded(raw, like):
             return _from_table(Table(dict(enumerate(raw.T))), shape, name, sources, categories)
     index = None if table is None else table.index
     return Observations(_shaped(as_numbers(cells, name, index), shape, name), None, index)
 
 
+def _is_unencoded(rows: Array, like: Observations) -> bool:
+    """Whether unlabelled rows have a cell for each column, with the categories still to encode."""
+    encoded = rows.shape[1] == like.flat.shape[1] and rows.dtype.kind in "biuf"
+    return rows.shape[1] == len(like.encoding or ()) > 0 and not encoded
+
+
 def _from_table(
     table: Table, shape: Shape | None, name: str, sources: Encoding, categories: bool
 ) -> Observations:
-    if not len(table):
-        raise DataError(f"{name} has no rows or no columns. Give at least one observation.")
+    _check_rows(table, name)
     if sources:
         table = _matched(table, sources, name)
     else:
@@ -115,6 +121,19 @@ def _from_table(
     columns = None if unnamed else tuple(labels)
     values = _shaped(values, shape, name, None if table.series else columns)
     return Observations(values, columns, table.index, sources if encoded else None)
+
+
+def _check_rows(table: Table, name: str) -> None:
+    if not table.columns:
+        raise DataError(f"{name} has no columns. If it came from read_csv, check sep=.")
+    if not len(table):
+        raise DataError(f"{name} has no rows. Give at least one observation.")
+    last = None if table.index is None or len(table) == 1 else table.index[-1]
+    if isinstance(last, str) and last.strip(" :").lower() in TOTALS:
+        raise DataError(
+            f"{name} ends with the row {show(last)}, which looks like a sum of the others. Drop it "
+            "with .iloc[:-1], or rename it if it is an observation."
+        )
 
 
 def _check_columns(table: Table, name: str, categories: bool) -> None:
@@ -213,9 +232,10 @@ def read_one(value: Any, shape: Shape, name: str, like: Observations) -> Array:
             check_distinct(table.index, name)
             table = Table({label: cells[i : i + 1] for i, label in enumerate(table.index)})
     elif table is not None and len(table) > 1 and (len(table), len(table.columns)) == shape:
-        if sources:  # Its own labels name entries, not rows and columns.
+        if sources:  # The data's labels name entries, not rows and columns.
             raise DataError(f"{name} is a whole matrix. Give one row of the frame, or an array.")
-        table, value = None, np.column_stack(list(table.columns.values()))
+        value = np.column_stack(list(table.columns.values()))
+        table = None
     if table is not None:
         if len(table) != 1:
             raise DataError(f"{name} has {len(table)} rows. Give one, as by frame.iloc[i].")
@@ -223,7 +243,7 @@ def read_one(value: Any, shape: Shape, name: str, like: Observations) -> Array:
             raise DataError(f"{name} is a dict, but the data has no column names. Give an array.")
         return _from_table(table, shape, name, sources, False).values[0].copy()
     cells = as_array(value, name)
-    if like.encoding and cells.ndim <= 1 and cells.size == len(sources):
+    if cells.ndim <= 1 and _is_unencoded(cells.reshape(1, -1), like):
         raw = Table(dict(enumerate(cells.reshape(-1, 1))))
         return _from_table(raw, shape, name, sources, False).values[0].copy()
     if cells.shape not in (shape, (1, *shape)) and not cells.size == prod(shape) == 1:

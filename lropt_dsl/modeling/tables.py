@@ -165,6 +165,8 @@ def as_numbers(cells: Array, name: str, index: Any = None, label: tuple[Any, ...
     if not (good := np.isfinite(values)).all():
         first, count = int(good.argmin()), int((~good).sum())
         what = "a missing value (NaN)" if np.isnan(values.flat[first]) else "an infinite value"
+        if label and count == len(cells) > 1 and np.isnan(values).all():
+            raise DataError(f"{name} has no values in column {show(label[0])}. Drop the column.")
         others = f"There are {count - 1:,} more. " * (count > 2)
         raise refuse(first, what, f"{others}Fill it in or drop the row, as by fillna or dropna.")
     return values
