@@ -48,6 +48,6 @@ def abbreviate(expression: object, width: int = 160) -> str:
     """An expression's text on one line, without its middle if it is long."""
     try:
         text = " ".join(str(expression).split())
-    except RecursionError:  # CVXPY prints recursively.
-        return "(a deeply nested expression)"
+    except (RecursionError, ModelError):  # CVXPY prints recursively, and reads exponents' values.
+        return f"{type(expression).__name__}(...)"
     return text if len(text) <= width else f"{text[: width // 2]} ... {text[-width // 2 :]}"

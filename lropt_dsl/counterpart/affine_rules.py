@@ -4,6 +4,7 @@ A rule raises `NotLinearError` if these arguments make the atom nonlinear.
 """
 
 from collections.abc import Callable
+from math import prod
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
@@ -22,12 +23,12 @@ if TYPE_CHECKING:
 
 def places(shape: Shape) -> Array:
     """Each entry's row-major index, in the given shape."""
-    return np.arange(np.prod(shape, dtype=int)).reshape(shape)
+    return np.arange(prod(shape)).reshape(shape)
 
 
 def broadcast(node: Any, shape: Shape, forms: "Translator") -> Form:
     """An expression's form, repeated to fill a shape."""
-    if node.size == np.prod(shape):
+    if node.shape == shape or node.size == prod(shape):
         return forms(node)
     return forms(node).take(np.broadcast_to(places(node.shape), shape).ravel())
 
@@ -114,10 +115,13 @@ def _matmul(node: Any, forms: "Translator") -> Form:
     height = node.args[0].shape[-2] if node.args[0].ndim > 1 else 1
     width = node.args[1].shape[-1] if node.args[1].ndim > 1 else 1
     # Entries (batch, i, k) and (batch, k, j) meet at (batch, k), and add into (batch, i, j).
-    left_line, k = np.divmod(left.row, inner)
-    left_key = left_line // height * inner + k
+    left_line, left_key = _split(left.row, inner, left.size)
+    if node.args[0].ndim > 2:
+        left_key = left_line // height * inner + left_key
     right_key, j = np.divmod(right.row, width)
     if not forms.survey(node.args[0]):
+        if width == 1:
+            return right.mapped(node.size, left_line, left_key, left.value)
         target = (left_line[:, None] * width + np.arange(width)).ravel()
         source = (left_key[:, None] * width + np.arange(width)).ravel()
         return right.mapped(node.size, target, source, left.value.repeat(width))
@@ -126,8 +130,16 @@ def _matmul(node: Any, forms: "Translator") -> Form:
         lines = batch[:, None] * height + np.arange(height)
         target, source = (lines * width + j[:, None]).ravel(), (lines * inner + k[:, None]).ravel()
         return left.mapped(node.size, target, source, right.value.repeat(height))
+    if width == 1 and right.single:
+        return forms.space.product(left, right, slice(None), left_key, node.size, left_line)
     a, b = matches(right_key, left_key)
     return forms.space.product(left, right, a, b, node.size, left_line[a] * width + j[b])
+
+
+def _split(index: Array, length: int, size: int) -> tuple[Array, Array]:
+    """`divmod(index, length)` for indices below `size`, faster than NumPy's."""
+    line = np.zeros_like(index) if size == length else index // length
+    return line, index if size == length else index - line * length
 
 
 def _all_pairs(node: Any, forms: "Translator", place: Callable[[Array, Array], Array]) -> Form:

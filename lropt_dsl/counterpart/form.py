@@ -1,7 +1,7 @@
 """The normal form: a sparse vector of polynomials in parameters, decisions and uncertainty."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy.sparse as sp
@@ -27,6 +27,7 @@ class Form:
     symbol: Array
     feature: Array  # The weight in the high bits, and the decision in the low ones.
     value: Array
+    single: bool = False  # Whether entry i is known to be the only one of row i.
 
     @staticmethod
     def of(
@@ -43,13 +44,24 @@ class Form:
     @staticmethod
     def constant(array: Array) -> "Form":
         """The entries of a dense or sparse array, in row-major order."""
-        if sp.issparse(array):
-            entries = sp.coo_array(array).reshape(-1)
-            order = entries.coords[0].argsort()
-            return Form.of(entries.shape[0], entries.coords[0][order], entries.data[order] * 1.0)
-        values = np.ravel(array)
-        row = values.nonzero()[0]
-        return Form.of(values.size, row, values[row] * 1.0)
+        if not sp.issparse(array):
+            values = np.ravel(array)
+            size, row = values.size, values.nonzero()[0]
+            values = values[row]
+        elif array.format == "csc":  # As CVXPY holds it. Converting costs more than all the rest.
+            column = np.arange(array.shape[1]).repeat(array.indptr[1:] - array.indptr[:-1])
+            places = array.indices * np.int64(array.shape[1]) + column
+            order = places.argsort()
+            size, row, values = array.shape[0] * array.shape[1], places[order], array.data[order]
+        else:
+            return Form.constant(sp.csc_array(array.reshape(array.shape[0], -1)))
+        zeros = np.zeros(len(row), dtype=np.int64)
+        return Form(size, row, zeros, zeros, values.astype(float, copy=False))
+
+    @staticmethod
+    def run(size: int, symbol: Array | int = 0, feature: Array | int = 0) -> "Form":
+        """One entry of value 1 in each row."""
+        return replace(Form.of(size, np.arange(size), 1.0, symbol, feature), single=True)
 
     @staticmethod
     def joined(size: int, forms: Sequence["Form"], rows: Sequence[Array]) -> "Form":
@@ -57,10 +69,8 @@ class Form:
         row = np.concatenate(rows)
         symbol = np.concatenate([form.symbol for form in forms])
         feature = np.concatenate([form.feature for form in forms])
-        result = Form(size, row, symbol, feature, np.concatenate([form.value for form in forms]))
-        if size == 1 or (row[:-1] <= row[1:]).all():
-            return result
-        return result.only(row.argsort(kind="stable"))
+        value = np.concatenate([form.value for form in forms])
+        return Form(size, row, symbol, feature, value).moved(size, row)
 
     @staticmethod
     def sum(forms: Sequence["Form"]) -> "Form":
@@ -95,7 +105,7 @@ class Form:
         return self + -other
 
     def __neg__(self) -> "Form":
-        return Form(self.size, self.row, self.symbol, self.feature, -self.value)
+        return Form(self.size, self.row, self.symbol, self.feature, -self.value, self.single)
 
     def times(self, factors: Array) -> "Form":
         """Each row times its own number."""
@@ -105,12 +115,15 @@ class Form:
         """The form with some of its entries, given as a mask or as indices."""
         if entries.dtype == bool and entries.all():
             return self
-        parts = (self.row, self.symbol, self.feature, self.value)
-        return Form(self.size, *(part[entries] for part in parts))
+        row, symbol = self.row[entries], self.symbol[entries]
+        return Form(self.size, row, symbol, self.feature[entries], self.value[entries])
 
     def moved(self, size: int, row: Array) -> "Form":
         """The same entries in other rows."""
-        return Form.joined(size, [self], [row])
+        result = Form(size, row, self.symbol, self.feature, self.value)
+        if size == 1 or (row[:-1] <= row[1:]).all():
+            return result
+        return result.only(row.argsort(kind="stable"))
 
     def coefficients(self) -> "Form":
         """The same entries without their symbols."""
@@ -123,6 +136,11 @@ class Form:
 
     def mapped(self, size: int, target: Array, source: Array, factor: Array) -> "Form":
         """The linear map that adds `factor[i] * self[source[i]]` into row `target[i]`."""
+        if self.single:
+            value = self.value[source] * factor
+            return Form(size, target, self.symbol[source], self.feature[source], value).moved(
+                size, target
+            )
         counts = self.row.searchsorted(source, "right") - self.row.searchsorted(source, "left")
         if counts.sum() > 4 * (len(source) + len(self)):  # Add up as we go, lest it explode.
             linear = sp.csr_array((factor, (target, source)), shape=(size, self.size))

@@ -75,6 +75,8 @@ class Reformulator:
         self._result.steps[step] = None
 
     def _is_affine(self, form: Form) -> bool:
+        if self.space.decisions.kinds_present == self.space.symbols.kinds_present == {Kind.LEAF}:
+            return True
         bent = self.space.decisions.kinds(form.decision) > Kind.AFFINE
         return not (bent.any() or self.space.nonlinear(form).any())
 

@@ -9,7 +9,7 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array, distinct, flat, gather, matches
-from lropt_dsl.counterpart.form import WEIGHT_SHIFT, Form
+from lropt_dsl.counterpart.form import DECISION_MASK, WEIGHT_SHIFT, Form
 from lropt_dsl.errors import RobustRuleError
 
 
@@ -59,6 +59,7 @@ class Table:
     def __init__(self) -> None:
         self.blocks: list[Block] = []
         self.size = 0
+        self.kinds_present: set[Kind] = set()
         self._facts = np.zeros((3, 16), dtype=np.int64)  # Each block's start, kind and sign.
         self.add(Block(cp.Constant(1.0), 1, sign=1))
 
@@ -68,6 +69,7 @@ class Table:
         block.start = self.size
         self._facts[:, len(self.blocks)] = block.start, block.kind, block.sign
         self.blocks.append(block)
+        self.kinds_present.add(block.kind)
         self.size += block.size
         return block
 
@@ -86,6 +88,12 @@ class Table:
 
     def split(self, indices: Array) -> Iterator[tuple[Block, Array]]:
         """Each block that `indices` touch, with the places in `indices` that it holds."""
+        if len(self.blocks) <= 4:  # Comparing is then faster than sorting.
+            for block in self.blocks[:]:
+                inside = (indices >= block.start) & (indices < block.start + block.size)
+                if inside.any():
+                    yield block, np.flatnonzero(inside)
+            return
         owners = self.owners(indices)
         order = owners.argsort(kind="stable")
         for places in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
@@ -114,11 +122,11 @@ class Space:
     def weight(self, expression: cp.Expression, sign: int) -> Form:
         """A function of parameters, as a form."""
         indices = self.weights.add(Block(expression, expression.size, sign=sign)).indices
-        return Form.of(len(indices), np.arange(len(indices)), feature=indices << WEIGHT_SHIFT)
+        return Form.run(len(indices), feature=indices << WEIGHT_SHIFT)
 
     def decision(self, block: Block) -> Form:
         """A certain function of variables, as a form."""
-        return Form.of(block.size, np.arange(block.size), feature=self.decisions.add(block).indices)
+        return Form.run(block.size, feature=self.decisions.add(block).indices)
 
     def variable(self, size: int, sign: int = 0) -> Form:
         """A new variable, as a form."""
@@ -127,28 +135,37 @@ class Space:
 
     def symbol(self, block: Block, entries: Array | None = None) -> Form:
         """An uncertain expression, as a form. Only `entries` may be nonzero, if they are given."""
-        entries = np.arange(block.size) if entries is None else entries
+        if entries is None:
+            return Form.run(block.size, self.symbols.add(block).indices)
         return Form.of(block.size, entries, symbol=self.symbols.add(block).start + entries)
 
     def multiply(self, left: Form, right: Form) -> Form:
         """The product, row by row."""
-        return self.product(left, right, *matches(right.row, left.row), left.size, None)
+        i, j = matches(right.row, left.row)
+        return self.product(left, right, i, j, left.size, left.row[i])
 
-    def product(
-        self, left: Form, right: Form, i: Array, j: Array, size: int, row: Array | None
-    ) -> Form:
+    def product(self, left: Form, right: Form, i: Any, j: Array, size: int, row: Array) -> Form:
         """Entry `i[n]` of `left` times entry `j[n]` of `right`, added into `row[n]` for every n."""
-        a, b = left.only(i), right.only(j)
-        for first, second in ((a.symbol, b.symbol), (a.decision, b.decision)):
-            if ((first > 0) & (second > 0)).any():
+        first, second, own, other = (
+            left.feature[i],
+            right.feature[j],
+            left.symbol[i],
+            right.symbol[j],
+        )
+        if right.symbol.any() and np.minimum(own, other).any():
+            raise NotLinearError
+        feature = first + second
+        if left.feature.any() and right.feature.any():
+            if np.minimum(first & DECISION_MASK, second & DECISION_MASK).any():
                 raise NotLinearError
-        feature = a.feature + b.feature
-        both = np.flatnonzero((a.weight > 0) & (b.weight > 0))
-        if len(both):
-            weight = self._weight_products(a.weight[both], b.weight[both])
-            feature[both] = (weight << WEIGHT_SHIFT) + a.decision[both] + b.decision[both]
-        result = Form(size, a.row, a.symbol + b.symbol, feature, a.value * b.value)
-        return result if row is None else result.moved(size, row)
+            if len(both := np.flatnonzero(np.minimum(first, second) > DECISION_MASK)):
+                weight = self._weight_products(
+                    first[both] >> WEIGHT_SHIFT, second[both] >> WEIGHT_SHIFT
+                )
+                feature[both] = (weight << WEIGHT_SHIFT) + (feature[both] & DECISION_MASK)
+        return Form(size, row, own + other, feature, left.value[i] * right.value[j]).moved(
+            size, row
+        )
 
     def _weight_products(self, first: Array, second: Array) -> Array:
         pairs, pair = np.unique((first << WEIGHT_SHIFT) + second, return_inverse=True)

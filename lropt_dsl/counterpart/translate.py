@@ -13,9 +13,9 @@ from lropt_dsl.counterpart import affine_rules, nonlinear_rules
 from lropt_dsl.counterpart.form import Form
 from lropt_dsl.counterpart.space import Block, Kind, NotLinearError, Space, sign_of
 from lropt_dsl.errors import RobustRuleError
-from lropt_dsl.internals import Atom
+from lropt_dsl.internals import Atom, NegExpression
 from lropt_dsl.modeling.rule import DecisionRule
-from lropt_dsl.modeling.tree import arguments, evaluated, hidden, postorder
+from lropt_dsl.modeling.tree import arguments, evaluated, hidden, is_a, postorder
 from lropt_dsl.modeling.uncertain import UncertainParameter
 
 PARAMETER, VARIABLE, UNCERTAIN = 1, 2, 4  # The kinds of leaves that an expression holds, as bits.
@@ -55,6 +55,8 @@ class Survey:
         for child in arguments(node):
             found |= self.holds[id(child)]
             self.uses[id(child)] += 1
+        if not is_a(type(node), (cp.Variable, cp.Parameter)):
+            return found
         if isinstance(node, UncertainParameter):
             self.uncertain.append(node)
             return UNCERTAIN
@@ -63,10 +65,8 @@ class Survey:
             return PARAMETER
         if isinstance(node, DecisionRule):
             return found | UNCERTAIN
-        if isinstance(node, cp.Variable):
-            self.variables.append(node)
-            return VARIABLE
-        return found
+        self.variables.append(node)
+        return VARIABLE
 
 
 class Translator:
@@ -95,8 +95,8 @@ class Translator:
             return Form.constant(self.constant(root))
         for node in postorder(root, self._needed, forms):
             forms[id(node)] = self._translate(node)
-            for child in self._needed(node):
-                if self.survey.uses[id(child)] == 1 and isinstance(child, Atom):
+            for child in arguments(node):
+                if self.survey.uses[id(child)] == 1 and child.args:
                     forms.pop(id(child), None)  # Memory then follows the result, not the tree.
         return forms[id(root)]
 
@@ -104,7 +104,9 @@ class Translator:
         """An expression's dense or sparse value, or None if it is not constant."""
         if self.survey(node):
             return None
-        return node.value if isinstance(node, cp.Constant) else evaluated(node, {})
+        if is_a(type(node), NegExpression):  # As in every `a <= b`.
+            return -self.constant(node.args[0])
+        return node.value if is_a(type(node), cp.Constant) else evaluated(node, {})
 
     def counting(self, size: int) -> Array:
         """The floats 1 to `size`, shared between calls."""
@@ -123,7 +125,7 @@ class Translator:
 
     def _translate(self, node: Any) -> Form:
         holds, space = self.survey.holds[id(node)], self.space
-        if not isinstance(node, Atom):
+        if not is_a(type(node), Atom):
             return self._leaf(node)
         rule = _rule(affine_rules.RULES, node)
         # A product of parameters is worked out when solving, as one weight.

@@ -12,7 +12,7 @@ from lropt_dsl.modeling.uncertain import UncertainParameter
 
 
 class RiskMeasure(Atom):
-    """An increasing, convex function of a random expression. For one realization it is its value."""
+    """An increasing, convex function of a random expression. Once realized, it is its value."""
 
     def sign_from_args(self) -> tuple[bool, bool]:
         return self.args[0].is_nonneg(), self.args[0].is_nonpos()

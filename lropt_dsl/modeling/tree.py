@@ -1,6 +1,7 @@
 """Walks over CVXPY expressions. None recurses, so depth is no limit."""
 
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import cvxpy as cp
@@ -8,22 +9,33 @@ import numpy as np
 
 from lropt_dsl.arrays import Array, dense
 from lropt_dsl.errors import RobustRuleError
-from lropt_dsl.internals import Atom, DivExpression
+from lropt_dsl.internals import AffAtom, Atom, DivExpression
 from lropt_dsl.modeling.rule import DecisionRule
+
+COMPOUND = (Atom, cp.Constraint)
+PLAIN = (AffAtom, cp.Constraint, cp.Parameter, cp.Constant, DecisionRule)
+
+
+@cache
+def is_a(cls: type, base: Any) -> bool:
+    """`issubclass`, remembered. On CVXPY's abstract classes it is most of the cost of a walk."""
+    return issubclass(cls, base)
 
 
 def arguments(node: Any) -> Sequence[Any]:
     """What a node is computed from."""
-    if isinstance(node, DecisionRule):
-        return [node.expansion]
-    return node.args if isinstance(node, Atom | cp.Constraint) else ()
+    if is_a(type(node), COMPOUND):
+        return node.args
+    return [node.expansion] if is_a(type(node), DecisionRule) else ()
 
 
 def hidden(node: Any) -> Sequence[Any]:
     """The leaves that a node holds apart from its arguments: in exponents, thresholds, bounds."""
+    if is_a(type(node), PLAIN):
+        return ()
     if isinstance(node, cp.Power | cp.HuberAtom | cp.HuberPerspectiveAtom):
         return [item for item in node.get_data() if isinstance(item, cp.Expression)]
-    if isinstance(node, Atom | cp.Constraint | cp.Parameter | cp.Constant | DecisionRule):
+    if isinstance(node, Atom):
         return node.f.parameters() if hasattr(node, "f") else ()  # A perspective's function.
     return [leaf for leaf in (*node.parameters(), *node.variables()) if leaf is not node]
 
@@ -37,11 +49,11 @@ def postorder(
         node, ready = stack.pop()
         if id(node) in done:
             continue
-        if ready:
-            yield node
+        waiting = () if ready else [(c, False) for c in children(node) if id(c) not in done]
+        if waiting:
+            stack += [(node, True), *reversed(waiting)]
         else:
-            stack.append((node, True))
-            stack += [(child, False) for child in reversed(children(node))]
+            yield node
 
 
 def rewritten(root: Any, rewrite: Callable[[Any, list[Any]], Any]) -> Any:
@@ -95,11 +107,11 @@ def evaluated(root: Any, values: Mapping[Any, Array]) -> Array:
     """An expression's value, with some leaves at the given values and the others at their own."""
 
     def evaluate(node: Any, args: list[Any]) -> Any:
-        if isinstance(node, Atom):
+        if is_a(type(node), Atom):
             return apply(node, args)
         if args or node in values:
             return args[0] if args else values[node]
-        return node.value if isinstance(node, cp.Constant) else dense(node)
+        return node.value if is_a(type(node), cp.Constant) else dense(node)
 
     return dense(rewritten(root, evaluate))
 

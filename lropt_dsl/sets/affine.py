@@ -55,7 +55,7 @@ class Affine:
 
     def varies(self) -> Array:
         """Which entries are not constant."""
-        return abs(self.matrix) @ (np.arange(len(self.sign)) > 0).astype(float) > 0
+        return np.diff(self.matrix.indptr) > (self.offset != 0)
 
     def signs(self) -> Array:
         """Each entry's sign, or 0 where its terms do not settle it."""

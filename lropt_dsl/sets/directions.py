@@ -55,8 +55,11 @@ class Directions:
 
     def through(self, scale: Scale, constraints: Constraints) -> "Directions":
         """`directions @ scale`."""
-        if not (scale.diagonal or isinstance(scale.entries, cp.Expression)):
-            return self._times(scale.matrix())
+        if not isinstance(scale.entries, cp.Expression):
+            if not scale.diagonal:
+                return self._times(scale.matrix())
+            if len(scale.row) == self.dimension and (scale.entries == 1).all():
+                return self
         check_dense(1, int(scale.lengths(self.column).sum()))
         source, column, weights = scale.pairs(self.column)
         places, target = distinct(self.row[source] * scale.shape[1] + column)
@@ -99,7 +102,14 @@ class Directions:
         if not varies.any():
             return cp.Constant(constant)
         rows = np.flatnonzero(varies)
-        kept, group, factor = proportional_rows(self._by_row()[rows])
+        # Rows that are multiples of one another share a cone. A sketch shows if there are any.
+        sketch = self.entries.matrix @ np.cos(np.arange(len(self.entries.sign)))
+        outline = sp.csr_array((sketch, (self.row, self.column)), (self.count, self.dimension))
+        kept, group, factor = proportional_rows(outline[rows])
+        if len(kept) < len(rows):
+            kept, group, factor = proportional_rows(self._by_row()[rows])
+        else:
+            factor = np.ones(len(rows))
         bounds = self._select(rows[kept])._cones(q, constraints)
         shared = sp.csr_array((factor, (rows, group)), shape=(self.count, len(kept)))
         return shared @ bounds + constant

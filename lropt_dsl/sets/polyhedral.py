@@ -145,8 +145,17 @@ class Polyhedral(UncertaintySet):
     def includes(self, points: Array) -> Array:
         excess = points @ self._rows.T - self._bounds
         excess[:, self.inequalities :] = abs(excess[:, self.inequalities :])
-        magnitude = abs(points).max(axis=1, keepdims=True) * abs(self._rows).sum(axis=1)
-        return (excess <= 1e-7 * (abs(points) @ abs(self._rows).T) + 1e-9 * magnitude).all(axis=1)
+        # Each entry's error is taken relative to the largest, in units that the rows suggest.
+        reach = abs(points * self._units).max(axis=1, keepdims=True) / self._units
+        return (excess <= (1e-7 * abs(points) + 1e-9 * reach) @ abs(self._rows).T).all(axis=1)
+
+    @cached_property
+    def _units(self) -> Array:
+        """For each entry, the reciprocal of its size, as the rows with a nonzero bound have it."""
+        bounds = abs(self._bounds)
+        relative = sp.diags_array(1 / np.where(bounds > 0, bounds, np.inf)) @ abs(self._rows)
+        units = relative.max(axis=0).toarray()
+        return np.where(units > 0, units, units.max() or 1.0)
 
     def scores(self, points: Array) -> Array:
         base = self.A @ self.middle()
@@ -165,7 +174,7 @@ class Polyhedral(UncertaintySet):
         axes = np.vstack([np.eye(size), -np.eye(size)])
         if comb(count, free) * size**2 > 100 * BASES or np.isinf(self.maximize(axes)[0]).any():
             return None
-        units = np.maximum(abs(rows).max(axis=0), 1e-300)
+        units = self._units
         lengths = np.maximum(abs(rows / units).max(axis=1), 1e-300)
         equalities = tuple(range(count, len(rows)))
         active = np.array([c + equalities for c in combinations(range(count), free)])

@@ -1,0 +1,1 @@
+"""Random robust models, and their answers by direct search. Nothing here uses duality."""
