@@ -5,6 +5,7 @@ from lropt_dsl.analysis.many import BatchResult
 from lropt_dsl.analysis.plots import plot_learned, plot_set
 from lropt_dsl.analysis.plots_curves import plot_history, plot_pareto, plot_volumes
 from lropt_dsl.calibration.certificate import Certificate
+from lropt_dsl.calibration.threshold import finite_sample_kappa
 from lropt_dsl.counterpart.worst_case import WorstCase
 from lropt_dsl.errors import (
     DataError,
@@ -66,6 +67,7 @@ __all__ = [
     "WorstCase",
     "cvar",
     "expectation",
+    "finite_sample_kappa",
     "plot_history",
     "plot_learned",
     "plot_pareto",
