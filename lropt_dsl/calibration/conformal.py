@@ -12,8 +12,11 @@ FITTING_ROWS = 3  # The fewest from which a center and a spread are estimated.
 
 
 def _exact(alpha: float) -> Fraction:
-    """The fraction that the user meant: 0.45 is 9/20, not the float just above it."""
-    return Fraction(alpha).limit_denominator(10**12)
+    """The fraction that the user meant: 0.45 is 9/20, not the float just above it.
+
+    An alpha that would round to 0 or 1 is taken as it is.
+    """
+    return Fraction(alpha).limit_denominator(10**12) % 1 or Fraction(alpha)
 
 
 def conformal_rank(rows: int, alpha: float) -> int:

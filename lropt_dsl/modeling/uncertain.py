@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array, Shape, dense, number, whole
-from lropt_dsl.calibration.conformal import calibration_split, conformal_quantile
+from lropt_dsl.calibration.conformal import calibration_split, conformal_quantile, conformal_rank
 from lropt_dsl.errors import DataError, ModelError
 from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.data import Observations, check_paired, read, read_shape
@@ -116,10 +116,18 @@ class UncertainParameter(cp.Parameter):
         """Size the set to contain a new observation with probability at least `1 - alpha`.
 
         The size is the `ceil((n + 1)(1 - alpha))`-th smallest score among n rows that had no part
-        in the set's shape (split conformal prediction). A shape learned by `train()` is kept.
+        in the set's shape (split conformal prediction). A shape that is already fitted or trained
+        is kept if it left enough such rows. Otherwise the declared set is fitted afresh.
+
+        Args:
+            alpha: The probability of missing a new observation.
+            seed: Fixes the split and the fit, whenever the set is fitted afresh.
 
         Returns:
             The calibrated set, which is also installed.
+
+        Raises:
+            DataError: If there are too few rows for `alpha`. The message says how many are needed.
         """
         alpha, seed = number(alpha, "alpha", 0, 1, strict=True), whole(seed, "seed", 0)
         if self.observations is None:
@@ -128,7 +136,7 @@ class UncertainParameter(cp.Parameter):
         current, count = self._fitted, len(self.observations)
         origin = None if current is None else current.origin
         unseen = origin.unseen if origin and origin.observations is self.observations else ()
-        if current is None or (len(unseen) + 1) * alpha < 1:
+        if current is None or conformal_rank(len(unseen), alpha) > len(unseen):
             rows = calibration_split(count, alpha, self.declared.omits_shape, seed)[0]
             current = self.fitted(rows, seed)
         elif not _has_size(current):
@@ -157,8 +165,15 @@ class UncertainParameter(cp.Parameter):
         """
         if not of.contexts:
             return of.concrete().scores(points[rows])
-        values = {z: (z.data if contexts is None else contexts[z])[rows] for z in of.contexts}
-        return of.scores_given(points[rows], of.predict(values))
+        values = {z: z.data if contexts is None else contexts[z] for z in of.contexts}
+        # A predicted scale has up to d x d numbers for each row, so rows go a few at a time.
+        parts = np.array_split(rows, 1 + len(rows) * points.shape[1] // 20_000)
+        scores = [
+            of.scores_given(points[part], of.predict({z: v[part] for z, v in values.items()}))
+            for part in parts
+            if len(part)
+        ]
+        return np.concatenate([np.zeros(0), *scores])
 
     def region(self) -> UncertaintySet:
         """The concrete set at the context's current value. It is stable until that changes."""
