@@ -17,7 +17,7 @@ from benchmarks.timing import capped
 
 
 def row_data(rows, variables, entries, dense):
-    """Row i is `(a_i + P_i u) @ x <= b_i`. Unless `dense`, each entry of u moves one coefficient."""
+    """Row i is `(a_i + P_i u) @ x <= b_i`. Unless `dense`, an entry of u moves one coefficient."""
     rng = np.random.default_rng(0)
     a, b, c = (
         rng.uniform(0, 1, (rows, variables)),
@@ -208,9 +208,7 @@ def main():
         capped(run, matrix, "ours", matrix_data, (m, 400), False) for m in (1, 500, 5000)
     )
     memory = (large[1] - base[1]) / (small[1] - base[1])
-    print(
-        f"Ten times the nonzeros: {large[0][0] / small[0][0]:.1f} times the time, {memory:.1f} the memory"
-    )
+    print(f"Ten times the nonzeros: time {large[0][0] / small[0][0]:.1f}, memory {memory:.1f}")
 
 
 if __name__ == "__main__":

@@ -24,6 +24,9 @@ from cvxpy.atoms.elementwise.elementwise import Elementwise
 from cvxpy.constraints import Equality, Inequality
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
 
+from lropt_dsl.arrays import summing
+from lropt_dsl.products import Excerpt
+
 __all__ = [
     "CLARABEL_STATUSES",
     "AffAtom",
@@ -92,17 +95,31 @@ class ConeProgram:
         )
         program, renamed = data["param_prob"], chain.compose_var_id_map()
         places = {v.id: renamed.get(v.id, [v.id])[0] for v in problem.variables()}
+        parameters, stack = _without_excerpts(program)
         curvature = program.reduced_P.reduced_mat
         return ConeProgram(
-            sp.csr_array(program.q),
-            sp.csr_array(program.reduced_A.reduced_mat),
+            sp.csr_array(program.q) @ stack,
+            sp.csr_array(program.reduced_A.reduced_mat) @ stack,
             program.reduced_A.problem_data_index,
-            None if curvature is None else sp.csr_array(curvature),
+            None if curvature is None else sp.csr_array(curvature) @ stack,
             program.reduced_P.problem_data_index,
             data["dims"],
-            sorted(
-                ((p, program.param_id_to_col[p.id]) for p in program.parameters),
-                key=lambda pair: pair[1],
-            ),
+            parameters,
             {old: program.var_id_to_col[new] for old, new in places.items()},
         )
+
+
+def _without_excerpts(program: Any) -> tuple[list[tuple[cp.Parameter, int]], sp.csr_array]:
+    """A stack of whole parameters, and the matrix that picks CVXPY's own stack out of it."""
+    starts, size, picks = dict[cp.Parameter, int](), 0, np.zeros(program.q.shape[1], dtype=int)
+    for parameter in program.parameters:
+        source, entries = parameter, np.arange(parameter.size)
+        if isinstance(parameter, Excerpt):
+            source = parameter.source
+            entries = np.arange(source.size).reshape(source.shape, order="F").flat[parameter.index]
+        if source not in starts:
+            starts[source], size = size, size + source.size
+        first = program.param_id_to_col[parameter.id]
+        picks[first : first + parameter.size] = starts[source] + entries
+    picks[-1] = size
+    return list(starts.items()), summing(picks, size + 1).T.tocsr()

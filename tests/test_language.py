@@ -213,3 +213,19 @@ REFUSED = {
 def test_refusals_show_the_smallest_subexpression(build, message):
     with pytest.raises(lr.RobustRuleError, match=message):
         worst(build())
+
+
+def test_large_parameters_multiply_decisions_and_uncertainty():
+    rng = np.random.default_rng(0)
+    P, Q = cp.Parameter((150, 200)), cp.Parameter((150, 200))
+    center, x = cp.Parameter((150, 200)), cp.Variable(200)
+    U, top = lr.UncertainParameter((150, 200), lr.Box(center, 0.5)), cp.Variable(150)
+    problem = lr.RobustProblem(cp.Minimize(cp.sum(top)), [(P + U) @ x + Q[:, 0] <= top, x == 2])
+    for _ in range(2):
+        P.value, Q.value, center.value = rng.normal(size=(3, 150, 200))
+        expected = 2 * (P.value + center.value + 0.5).sum(axis=1) + Q.value[:, 0]
+        problem.solve()
+        assert top.value == approx(expected, abs=1e-5)
+    assert problem.solve_many({P: [P.value, P.value + 1]})[top] == approx(
+        np.array([expected, expected + 400]), abs=1e-5
+    )

@@ -7,11 +7,12 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from lropt_dsl.arrays import Array, distinct, flat, gather
+from lropt_dsl.arrays import distinct, flat
 from lropt_dsl.counterpart.form import DECISION_MASK, WEIGHT_SHIFT, Form
-from lropt_dsl.counterpart.space import Block, Kind, Space, Table
+from lropt_dsl.counterpart.space import Block, Kind, Space
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.modeling.tree import Derived, made_dpp
+from lropt_dsl.products import products
 from lropt_dsl.sets.affine import Affine
 from lropt_dsl.sets.base import UncertaintySet
 from lropt_dsl.sets.directions import Constraints, Directions
@@ -25,17 +26,17 @@ class Dualizer:
     def __init__(self, space: Space) -> None:
         self.space = space
         self.constraints: Constraints = []
-        self._vectors: dict[Block, cp.Expression] = {}
+        self._leaves: dict[Block, cp.Expression] = {}
 
     def checkpoint(self) -> tuple[int, int]:
         """The state to which `restore` returns."""
-        return len(self.constraints), len(self._vectors)
+        return len(self.constraints), len(self._leaves)
 
     def restore(self, checkpoint: tuple[int, int]) -> None:
         """Forget everything written since a checkpoint."""
         del self.constraints[checkpoint[0] :]
-        while len(self._vectors) > checkpoint[1]:
-            self._vectors.popitem()
+        while len(self._leaves) > checkpoint[1]:
+            self._leaves.popitem()
 
     def worst(self, form: Form, regions: Regions, level: bool = False) -> cp.Expression:
         """Each row's largest value. With `level`, rows are also made constant over the sets."""
@@ -65,15 +66,18 @@ class Dualizer:
             if (alone := (index > 0) & (other == 0)).any():
                 blocks, places = table.layout(index[alone])
                 columns[alone] = sum(map(len, signs)) + places
-                basis += [self._vector(block) for block in blocks]
+                basis += [flat(self._whole(block)) for block in blocks]
                 known = [block.sign * (block.kind <= Kind.AFFINE) for block in blocks]
                 signs.append(np.repeat(known, [block.size for block in blocks]))
-        if (both := (weight > 0) & (decision > 0)).any():
-            weight, decision = weight[both], decision[both]
-            columns[both] = sum(map(len, signs)) + np.arange(len(weight))
-            basis.append(cp.multiply(self._take(weights, weight), self._take(decisions, decision)))
-            exact = decisions.kinds(decision) <= Kind.AFFINE
-            signs.append(weights.signs(weight) * decisions.signs(decision) * exact)
+        both = np.flatnonzero((weight > 0) & (decision > 0))
+        for block, at in weights.split(weight[both]):
+            own = both[at]
+            columns[own] = sum(map(len, signs)) + np.arange(len(own))
+            blocks, places = decisions.layout(decision[own])
+            vector = _stack([flat(self._whole(each)) for each in blocks])
+            basis.append(products(self._whole(block), weight[own] - block.start, vector, places))
+            exact = decisions.kinds(decision[own]) <= Kind.AFFINE
+            signs.append(block.sign * decisions.signs(decision[own]) * exact)
         sign = np.concatenate(signs)
         matrix = sp.csr_array((form.value, (form.row, columns[feature])), (form.size, len(sign)))
         matrix.eliminate_zeros()
@@ -89,15 +93,11 @@ class Dualizer:
             )
         return form
 
-    def _take(self, table: Table, indices: Array) -> cp.Expression:
-        blocks, places = table.layout(indices)
-        return gather(_stack([self._vector(block) for block in blocks]), places)
-
-    def _vector(self, block: Block) -> cp.Expression:
-        """A block's entries, affine in variables alone or in parameters alone."""
-        if block not in self._vectors:
-            self._vectors[block] = flat(self._lifted(block))
-        return self._vectors[block]
+    def _whole(self, block: Block) -> cp.Expression:
+        """A block as one variable or one parameter."""
+        if block not in self._leaves:
+            self._leaves[block] = self._lifted(block)
+        return self._leaves[block]
 
     def _lifted(self, block: Block) -> cp.Expression:
         expression = block.expression

@@ -10,7 +10,7 @@ from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.scoring import Trial
 from lropt_dsl.errors import DataError, ModelError
 from lropt_dsl.modeling.context import ContextParameter
-from lropt_dsl.modeling.data import check_paired
+from lropt_dsl.modeling.data import check_indexes, check_paired
 
 
 class History:
@@ -40,6 +40,7 @@ class History:
                 f"Row j of every unpaired ContextParameter is instance j, but {lengths} rows. "
                 "Give them equal numbers of rows."
             )
+        check_indexes([(z.name(), z.observations) for z in unpaired])
         self.samples = {u: u.observations.flat for u in model.uncertain if u.observations}
         self.count = len(self.samples[model.uncertain[0]])
         self.paired = {z: z.data for z in paired}

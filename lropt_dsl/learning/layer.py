@@ -10,7 +10,7 @@ import scipy.sparse as sp
 import torch
 from cvxpylayers.torch import CvxpyLayer
 
-from lropt_dsl.arrays import Array, dense, gather, summing
+from lropt_dsl.arrays import Array, dense, summing
 from lropt_dsl.counterpart.batch import RESHAPING, borrowed
 from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.cones import SOLVED, Parametrized
@@ -19,6 +19,7 @@ from lropt_dsl.counterpart.scaling import Scaling, equilibrated
 from lropt_dsl.internals import ConeProgram, moreau_statuses
 from lropt_dsl.learning.algebra import Tensors, tensor
 from lropt_dsl.modeling.tree import Derived, substituted
+from lropt_dsl.products import Excerpt, products
 from lropt_dsl.sets.conic import in_cones
 
 BACKENDS: dict[str, dict[str, Any]] = {
@@ -59,10 +60,11 @@ class Layer:
             first = self.cones.program.variables[plain.get(variable, variable).id]
             order = np.arange(variable.size).reshape(variable.shape, order="F")
             self._places[variable] = torch.from_numpy(np.array(first + order))
-        scaled, parameter, x = _in_units(self.cones, scaling)
-        parameter.value = stack[:-1, 0]
+        scaled, theta, x = _in_units(self.cones, scaling)
+        theta.value, inputs = stack[:-1, 0], scaled.parameters()
+        self._picks = [slice(None) if each is theta else each.index for each in inputs]
         options = {"solver": backend.upper(), "solver_args": dict(BACKENDS[backend])}
-        self._layer = CvxpyLayer(scaled, [parameter], [x], canon_backend="COO", **options)
+        self._layer = CvxpyLayer(scaled, inputs, [x], canon_backend="COO", **options)
 
     def __call__(
         self, arrays: Mapping[Any, Mapping[str, torch.Tensor]], instances: Instances
@@ -87,7 +89,8 @@ class Layer:
         # A failed instance gives a plausible solution and a meaningless gradient, so it goes.
         while solved.any():
             with warnings.catch_warnings(action="ignore"):
-                (x,) = self._layer(stack if solved.all() else stack[solved], solver_args=options)
+                own = stack if solved.all() else stack[solved]
+                (x,) = self._layer(*(own[:, pick] for pick in self._picks), solver_args=options)
             if self.backend == "moreau":
                 good = np.isin(moreau_statuses(self._layer), ("Solved", "AlmostSolved"))
                 if not good.all():
@@ -105,8 +108,9 @@ def _differentiable(counterpart: Counterpart, example: Instances) -> tuple[cp.Pr
     live = {p for template in counterpart.templates.values() for p in template.parameters.values()}
     original, new, extra = counterpart.problem, dict[Any, Any](), list[Any]()
     for p in original.parameters():
-        leaves = p.expression.parameters() if isinstance(p, Derived) else [p]
-        if p not in live and not any(leaf in example.rows for leaf in leaves):
+        whole = p.source if isinstance(p, Excerpt) else p
+        leaves = whole.expression.parameters() if isinstance(whole, Derived) else [whole]
+        if whole not in live and not any(leaf in example.rows for leaf in leaves):
             new[p] = dense(p)
     for variable in counterpart.model.variables:
         if any(variable.attributes[name] for name in ("integer", "boolean", *RESHAPING)):
@@ -119,7 +123,7 @@ def _differentiable(counterpart: Counterpart, example: Instances) -> tuple[cp.Pr
         p.attributes[a] for p in problem.parameters() for a in RESHAPING
     ):
         raise NotDifferentiableError("a context parameter enters in a way that is not DPP")
-    if not live & set(problem.parameters()):
+    if not live & {getattr(p, "source", p) for p in problem.parameters()}:
         raise NotDifferentiableError("the set does not affect the decision")
     return problem, new
 
@@ -158,8 +162,8 @@ def _in_units(
         shape = (len(factors), width)
         total = sp.csr_array((value[fixed], (row[fixed], column[fixed])), shape) @ x
         if free.any():
-            products = cp.multiply(gather(theta, terms.col[free]), gather(x, column[free]))
-            total += summing(row[free], len(factors), value[free]) @ products
+            each = products(theta, terms.col[free], x, column[free])
+            total += summing(row[free], len(factors), value[free]) @ each
         return total
 
     b = sp.diags_array(scaling.rows) @ cones.b

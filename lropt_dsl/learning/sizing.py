@@ -121,16 +121,27 @@ class Curve:
         low = max((size for size in self.outcomes if size < high), default=0.0)
         while high == np.inf or low == 0 or high > low * (1 + precision):
             size = 2 * low if high == np.inf else high / 2 if low == 0 else np.sqrt(low * high)
-            if not 2.0**-SHRINKINGS <= size <= 2.0**DOUBLINGS:
+            if not 2.0**-SHRINKINGS <= size <= 2.0**DOUBLINGS or (
+                low == 0 and self._is_spent(high)
+            ):
                 return low or high
             low, high = (size, high) if grow(self(size)) else (low, size)
         return high
 
+    def _is_spent(self, size: float) -> bool:
+        """Whether shrinking the sets from this size has stopped making a difference."""
+        if 2 * size not in self.outcomes:
+            return False
+        small, double, start = self(size), self(2 * size), self(1.0)
+        gain, total = double.promised - small.promised, start.promised - small.promised
+        return 0 < small.violation == double.violation and 0 <= gain < total / 100
+
     def ladder(self, eta: float, rungs: int) -> list[float]:
         """Sizes for the certificate, from surely safe down to about violation `eta`."""
         low = self.size_for_violation(1.2 * eta)
-        high = max(self.size_for_violation(eta / 8), 1.1 * low)
-        step = np.log(high / low) / rungs
+        high = max(self.size_for_violation(eta / 8), low)
+        rungs = min(rungs, int(np.log(high / low) / 0.004))
+        step = np.log(high / low) / rungs if rungs else 0.01
         # Above `high` the steps widen. They cost little, and catch a shape that was overfitted.
         heights = np.cumsum(np.minimum(step * 1.4 ** np.arange(40), np.log(2)))
         above = list(high * np.exp(heights[heights < np.log(6 * max(1, 1 / high))]))

@@ -13,7 +13,8 @@ from lropt_dsl.errors import DataError, EmptySetError
 from lropt_dsl.sets.affine import Affine
 from lropt_dsl.sets.base import Sample, UncertaintySet, argument
 from lropt_dsl.sets.directions import Constraints, Directions
-from lropt_dsl.sets.scale import Scale, check_scale, spread
+from lropt_dsl.sets.frame import Frame, frame_of
+from lropt_dsl.sets.scale import DENSE_LIMIT, Scale, check_scale, spread
 
 
 class Ball(UncertaintySet):
@@ -130,7 +131,7 @@ class Ball(UncertaintySet):
         return self.radius * vector
 
     def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
-        return directions.dot(flat(self.center), constraints) + self.reach(directions, constraints)
+        return directions.dot(self.center, constraints) + self.reach(directions, constraints)
 
     def standardized(self, directions: Directions, constraints: Constraints) -> tuple[Any, Any]:
         """`offset, slopes` with `directions @ u = offset + slopes @ z`, for z in the unit body."""
@@ -138,7 +139,7 @@ class Ball(UncertaintySet):
         if len(slopes.row):
             entries = Affine.of(self._times_radius(slopes.entries.expression(), constraints))
             slopes = replace(slopes, entries=entries)
-        return directions.dot(flat(self.center), constraints), slopes
+        return directions.dot(self.center, constraints), slopes
 
     def level(self, directions: Directions, constraints: Constraints) -> cp.Expression:
         offset, slopes = self.standardized(directions, constraints)
@@ -181,10 +182,17 @@ class Ball(UncertaintySet):
     def distances(self, points: Array) -> Array:
         """The least radius at which the set contains each point."""
         center = self.middle()
+        if self._map.shape[0] > DENSE_LIMIT and not self._map.diagonal and self._frame is not None:
+            return self.gauge(self._frame.backward(points - center))
         if self._map.diagonal or self._shortest_is_best():
             slack = 1e-9 * np.maximum(abs(center), abs(points))
             return self.gauge(self._map.preimages(points - center, slack))
         return UncertaintySet.scores(self._with(radius=1.0), points)
+
+    @cached_property
+    def _frame(self) -> Frame | None:
+        """An inverse that is cheap for a scale that is diagonal plus low rank."""
+        return frame_of(self._map.matrix(), euclidean=getattr(self, "p", None) == 2)
 
     def _shortest_is_best(self) -> bool:
         """Whether the Euclidean-shortest z with `scale z = u - center` has the least gauge."""

@@ -1,14 +1,15 @@
 """Many sparse directions at once: the argument of every support function."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from lropt_dsl.arrays import Array, distinct, gather, summing
+from lropt_dsl.arrays import Array, distinct, flat, gather, matches, summing
 from lropt_dsl.errors import ModelError
+from lropt_dsl.products import products
 from lropt_dsl.sets.affine import Affine, proportional_rows
 from lropt_dsl.sets.scale import Scale
 
@@ -49,23 +50,69 @@ class Directions:
         return cp.reshape(self.entries.mapped(spread).expression(), shape, order="F")
 
     def dot(self, point: Any, constraints: Constraints) -> cp.Expression:
-        """Each direction's inner product with a flat point."""
-        weights, source = gather(point, self.column), np.arange(len(self.row))
-        return self._sums(self.row, self.count, source, weights, constraints).expression()
+        """Each direction's inner product with a point, whose entries are read by rows."""
+        if not isinstance(point, cp.Expression):
+            linear = summing(self.row, self.count, gather(flat(point), self.column))
+            return self.entries.mapped(linear).expression()
+        if self._is_dense:
+            return flat(point) @ self._plain(constraints).T
+        vector = self.entries.without_parameters(constraints)
+        each = products(point, self.column, vector, np.arange(len(self.row)))
+        return summing(self.row, self.count) @ each
+
+    def dots(self, points: Any, constraints: Constraints) -> "Directions":
+        """The inner products with each row of an array or a parameter: `directions @ points.T`."""
+        count = points.shape[0]
+        if not isinstance(points, cp.Expression):
+            return self._times(sp.csr_array(points.reshape(count, -1).T))
+        if self._is_dense:
+            rows = cp.reshape(points, (count, self.dimension), order="C")
+            return Directions.of((rows @ self._plain(constraints).T).T)
+        source, point = np.divmod(np.arange(len(self.row) * count), count)
+        entry = point * self.dimension + self.column[source]
+        return self._bilinear(points, entry, source, point, count, constraints)
 
     def through(self, scale: Scale, constraints: Constraints) -> "Directions":
         """`directions @ scale`."""
-        if not isinstance(scale.entries, cp.Expression):
-            if not scale.diagonal:
-                return self._times(scale.matrix())
-            if len(scale.row) == self.dimension and (scale.entries == 1).all():
-                return self
-        check_dense(1, int(scale.lengths(self.column).sum()))
-        source, column, weights = scale.pairs(self.column)
-        places, target = distinct(self.row[source] * scale.shape[1] + column)
-        entries = self._sums(target, len(places), source, weights, constraints)
-        row, column = np.divmod(places, scale.shape[1])
-        return Directions(self.count, scale.shape[1], row, column, entries)
+        weights, width = scale.entries, scale.shape[1]
+        if isinstance(weights, cp.Expression):
+            if weights.shape == scale.shape and not scale.diagonal and self._is_dense:
+                return Directions.of(self._plain(constraints) @ weights)
+            longest = np.bincount(scale.row).max(initial=0)
+            check_dense(len(self.row), int(longest))
+            source, entry = matches(scale.row, self.column)
+            return self._bilinear(weights, entry, source, scale.column[entry], width, constraints)
+        if not scale.diagonal:
+            return self._times(scale.matrix())
+        if len(weights) == self.dimension and (weights == 1).all():
+            return self
+        source, entry = matches(scale.row, self.column)
+        entries = self.entries.mapped(summing(source, len(self.row), weights[entry]).T.tocsr())
+        return Directions(self.count, width, self.row[source], self.column[source], entries)
+
+    @property
+    def _is_dense(self) -> bool:
+        return self.count * self.dimension <= 2 * len(self.row)
+
+    def _plain(self, constraints: Constraints) -> cp.Expression:
+        """The whole matrix, free of parameters."""
+        entries = Affine.of(self.entries.without_parameters(constraints))
+        return replace(self, entries=entries).dense()
+
+    def _bilinear(
+        self,
+        weights: Any,
+        entry: Array,
+        source: Array,
+        column: Array,
+        width: int,
+        constraints: Constraints,
+    ) -> "Directions":
+        """Add `weights[entry[i]]` times nonzero `source[i]` into `column[i]` of that nonzero's row."""
+        places, target = distinct(self.row[source] * width + column)
+        each = products(weights, entry, self.entries.without_parameters(constraints), source)
+        entries = Affine.of(summing(target, len(places)) @ each)
+        return Directions(self.count, width, *np.divmod(places, width), entries)
 
     def _times(self, matrix: sp.csr_array) -> "Directions":
         """`directions @ matrix`, as one sparse product over all basis elements."""
@@ -80,16 +127,6 @@ class Directions:
         product = sp.csr_array((new.data, (place, element)), shape=(len(places), width))
         entries = Affine(product, self.entries.basis, self.entries.sign)
         return Directions(self.count, columns, *np.divmod(places, columns), entries)
-
-    def _sums(
-        self, target: Array, count: int, source: Array, weights: Any, constraints: Constraints
-    ) -> Affine:
-        """Add `weights[i] * entries[source[i]]` into `target[i]`."""
-        if isinstance(weights, cp.Expression):
-            entries = gather(self.entries.without_parameters(constraints), source)
-            return Affine.of(summing(target, count) @ cp.multiply(weights, entries))
-        linear = sp.csr_array((weights, (target, source)), shape=(count, len(self.row)))
-        return self.entries.mapped(linear)
 
     def norms(self, q: float, constraints: Constraints) -> cp.Expression:
         """An upper bound on each direction's q-norm, tight at an optimum."""

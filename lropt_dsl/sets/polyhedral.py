@@ -11,6 +11,7 @@ import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array, Shape, dense, distinct, finite, gather, matches, number, summing
 from lropt_dsl.errors import DataError
+from lropt_dsl.products import products
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.directions import Constraints, Directions, check_dense
 from lropt_dsl.sets.programs import optimum
@@ -56,8 +57,7 @@ class Polyhedral(UncertaintySet):
 
     @property
     def _bounds(self) -> Any:
-        stack = cp.hstack if isinstance(self.b, cp.Expression) else np.hstack
-        return stack([b for b in (self.b, self.b_eq) if b is not None])
+        return np.hstack([b for b in (self.b, self.b_eq) if b is not None])
 
     @cached_property
     def _labels(self) -> tuple[Array, Array]:
@@ -136,7 +136,16 @@ class Polyhedral(UncertaintySet):
         constraints.append(left @ multiplier == right.expression())
         if len(signed := np.flatnonzero(row < self.inequalities)):
             constraints.append(gather(multiplier, signed) >= 0)
-        return summing(owner, directions.count) @ cp.multiply(gather(self._bounds, row), multiplier)
+        total = summing(owner, directions.count)
+        if not isinstance(self.b, cp.Expression):
+            return total.multiply(self._bounds[row]).tocsr() @ multiplier
+        fixed = np.append(np.zeros(self.inequalities), [] if self.b_eq is None else self.b_eq)[row]
+        live = (
+            total[:, signed] @ products(self.b, row[signed], multiplier, signed)
+            if len(signed)
+            else 0
+        )
+        return total.multiply(fixed).tocsr() @ multiplier + live
 
     def membership(self, point: cp.Expression) -> Constraints:
         below = [] if self.A is None else [self.A @ point <= self.b]

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from lropt_dsl.arrays import Array, Shape, dense, flat, gather, matches, summing
+from lropt_dsl.arrays import Array, Shape, dense
 from lropt_dsl.errors import DataError
 
 DENSE_LIMIT = 200  # Above this many entries, an estimated scale is diagonal plus low rank.
@@ -28,7 +28,7 @@ class SparseParameter:
 
 @dataclass(frozen=True)
 class Scale:
-    """A d x k matrix by its entries, sorted by row. The entries may be a CVXPY expression."""
+    """A d x k matrix by its entries, sorted by row. They may be those of a CVXPY parameter."""
 
     shape: tuple[int, int]
     row: Array
@@ -47,7 +47,7 @@ class Scale:
             pattern = scale.pattern if isinstance(scale, SparseParameter) else scale
             place, entries = np.ravel_multi_index(pattern.coords, pattern.shape), scale.data
         elif isinstance(scale, cp.Expression):
-            place, entries = np.arange(scale.size), flat(scale)
+            place, entries = np.arange(scale.size), scale
         else:
             place = np.flatnonzero(scale)
             entries = scale.ravel()[place]
@@ -56,24 +56,9 @@ class Scale:
         row, column = np.divmod(place, scale.shape[1])
         return Scale(scale.shape, row, column, entries, False)
 
-    def lengths(self, rows: Array) -> Array:
-        """The number of entries in each of `rows`."""
-        return self.row.searchsorted(rows, "right") - self.row.searchsorted(rows, "left")
-
-    def pairs(self, rows: Array) -> tuple[Array, Array, Any]:
-        """For each entry in each of `rows`: its place in `rows`, its column and its value."""
-        owner, entry = matches(self.row, rows)
-        return owner, self.column[entry], gather(self.entries, entry)
-
     def matrix(self) -> sp.csr_array:
         """The current numbers."""
         return sp.csr_array((dense(self.entries), (self.row, self.column)), shape=self.shape)
-
-    def times(self, vector: cp.Expression) -> cp.Expression:
-        """`scale @ vector`."""
-        return summing(self.row, self.shape[0]) @ cp.multiply(
-            self.entries, gather(vector, self.column)
-        )
 
     def preimages(self, offsets: Array, slack: Array) -> Array:
         """The shortest z with `scale z = offset`, for each row; infinite if there is none.

@@ -10,7 +10,6 @@ from lropt_dsl.errors import DataError, EmptySetError
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.directions import Constraints, Directions
 from lropt_dsl.sets.norm_ball import Box
-from lropt_dsl.sets.scale import Scale
 
 
 class Scenarios(UncertaintySet):
@@ -99,13 +98,7 @@ def flat_rows(points: Any) -> Array:
 
 def hull_support(points: Any, directions: Directions, constraints: Constraints) -> cp.Expression:
     """The support function of the rows of an array or a CVXPY parameter."""
-    count = points.shape[0]
-    shape = (count, directions.dimension)
-    if isinstance(points, cp.Expression):
-        columns = cp.reshape(points, shape, order="C").T
-    else:
-        columns = points.reshape(shape).T
-    products = directions.through(Scale.of(columns, (directions.dimension,)), constraints)
+    count, products = points.shape[0], directions.dots(points, constraints)
     if not products.entries.varies().any():
         return cp.Constant(dense(products.dense()).max(axis=1))
     bound = cp.Variable(directions.count)
