@@ -41,7 +41,7 @@ class Adversary:
         self.places = [np.zeros(stretch.shape[1]) for _, stretch, _ in self.maps]
         self.reaches = np.full(len(balls), np.inf)  # Inverse curvatures, by Barzilai and Borwein.
 
-    def worst(self, x: Array, climbs: int, tolerance: float) -> tuple[Probe, float]:
+    def worst(self, x: Array, climbs: int = 5, tolerance: float = 1e-4) -> tuple[Probe, float]:
         """The worst point found, and a bound on the worst case.
 
         By Danskin's theorem the point's `slope` is a subgradient of the worst case. Only a ball

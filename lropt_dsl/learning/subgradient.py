@@ -1,5 +1,6 @@
 """The projected subgradient method of Patel, Rayan and Tewari (CPO-OPT)."""
 
+import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -73,7 +74,7 @@ def projected_subgradient(
         steps: The error falls as `1 / sqrt(steps)` or faster.
         step_size: A constant step with a plain average, as in the paper. By default the step is
             the distance travelled over the root sum of squared projected gradients, which needs
-            no tuning, and later iterates weigh more.
+            no tuning, and the method restarts from its average five times.
 
     Examples:
         >>> import lropt_dsl as lr
@@ -93,7 +94,9 @@ def projected_subgradient(
     adversary = Adversary(cost, x.shape, _balls(u))
     before = [(variable, variable.value) for variable in feasible.projection.variables()]
     try:
-        return _descend(adversary, feasible, steps, step_size)
+        with warnings.catch_warnings():  # The result's bounds say how accurate it is.
+            warnings.filterwarnings("ignore", "Solution may be inaccurate")
+            return _descend(adversary, feasible, steps, step_size)
     except BaseException:
         for variable, value in before:
             variable.save_value(value)
@@ -132,7 +135,8 @@ class Feasible:
         # Copies, so that the user's constraints keep their dual values.
         self.x, self.constraints = x, [constraint.copy() for constraint in given]
         self.target = cp.Parameter(x.size)
-        distance = cp.sum_squares(flat(x) - self.target)
+        # Squaring it would leave short steps within the solver's tolerance.
+        distance = cp.norm(flat(x) - self.target)
         self.projection = cp.Problem(cp.Minimize(distance), self.constraints)
         if self.projection.is_mixed_integer():
             raise ModelError("Integer decisions cannot be averaged. Use RobustProblem.")
@@ -147,55 +151,67 @@ class Feasible:
 
     def lowest(self, cuts: Array) -> float:
         """The least value of `max(cuts @ [1, *x])`, whose minimizer the variable takes."""
-        highest = cp.max(cuts[:, 0] + cuts[:, 1:] @ flat(self.x))
+        unit = abs(cuts[:, 1:]).max() or 1.0
+        highest = cp.max(cuts[:, 0] / unit + cuts[:, 1:] / unit @ flat(self.x))
         problem = cp.Problem(cp.Minimize(highest), self.constraints)
         try:
             solve(problem, {})
         except SolveError:
             return -np.inf
-        return float(problem.value) if problem.status == cp.OPTIMAL else -np.inf
+        return float(problem.value * unit) if problem.status == cp.OPTIMAL else -np.inf
 
 
 def _descend(
     adversary: "Adversary", feasible: Feasible, steps: int, step_size: float | None
 ) -> SubgradientResult:
-    start = x = feasible.nearest(np.zeros(feasible.x.size))
-    average, mean_cut, total = np.zeros(len(x)), np.zeros(len(x) + 1), 0.0
+    x = feasible.nearest(np.zeros(feasible.x.size))
+    reach = step_size or _first_reach(adversary, feasible, x)
     cuts: deque[Array] = deque(maxlen=min(CUTS, 1 + CUT_ENTRIES // len(x)))
-    history, travelled, squares = np.empty(steps), 0.0, 0.0
-    for t in range(steps):
-        worst, ceiling = adversary.worst(x, climbs=5, tolerance=1e-4)
-        if cuts:
-            _check_convex(cuts[-1], x, ceiling, worst)
-        history[t] = worst.value
-        cuts.append(np.r_[worst.value - worst.slope @ x, worst.slope])
-        weight = 1.0 if step_size else (t + 1.0) ** 3
-        total += weight
-        average += weight / total * (x - average)
-        mean_cut += weight / total * (cuts[-1] - mean_cut)
-        if not (length := np.linalg.norm(worst.slope)):
-            continue
-        travelled = travelled or _first_move(feasible, x, worst, cuts[-1])
-        # No step is much longer than the way so far, however small the projected gradients are.
-        size = step_size or travelled / max(squares**0.5, length / 100 if squares else length)
-        previous, x = x, feasible.nearest(x - size * worst.slope)
-        squares += float(np.linalg.norm(x - previous) / size) ** 2
-        travelled = max(travelled, float(np.linalg.norm(x - start)))
+    history: list[float] = []
+    # Without a step size, rounds of growing length each restart from the last one's average.
+    ends = [steps] if step_size else np.unique(np.ceil(steps * np.linspace(0, 1, 7)[1:] ** 2))
+    for end in ends:
+        start, count, squares = x, int(end) - len(history), 0.0
+        average, mean_cut = np.zeros(len(x)), np.zeros(len(x) + 1)
+        weights = np.ones(count) if step_size else np.arange(1, count + 1)
+        for weight in weights / weights.sum():
+            worst, ceiling = adversary.worst(x)
+            if cuts:
+                _check_convex(cuts[-1], x, ceiling, worst)
+            history.append(worst.value)
+            cuts.append(np.r_[worst.value - worst.slope @ x, worst.slope])
+            average, mean_cut = average + weight * x, mean_cut + weight * cuts[-1]
+            if length := np.linalg.norm(worst.slope):
+                size = step_size or reach / max(squares**0.5, length / 1e3 if squares else length)
+                move = feasible.nearest(x - size * worst.slope) - x
+                squares += float(np.linalg.norm(move) / size) ** 2
+                # The size could not count this step's own gradient, so shorten the step for it.
+                x = x + (move if step_size else move / max(size * squares**0.5 / reach, 1))
+                reach = max(reach, float(np.linalg.norm(x - start)))
+        x, reach = average, max(float(np.linalg.norm(average - start)) / 2, reach / 10)
     lower = feasible.lowest(np.array([mean_cut, *cuts]))
-    average = feasible.nearest(average)
-    worst, ceiling = adversary.worst(average, climbs=500, tolerance=1e-8)
-    _check_convex(mean_cut, average, ceiling, worst)
+    x = feasible.nearest(x)
+    worst, ceiling = adversary.worst(x, climbs=500, tolerance=1e-8)
+    _check_convex(mean_cut, x, ceiling, worst)
     realization = worst.point.reshape(adversary.balls[0].shape or ())
-    decision = average.reshape(feasible.x.shape)
-    return SubgradientResult(ceiling, min(lower, ceiling), decision, realization, history)
+    decision, lower = x.reshape(feasible.x.shape), min(lower, ceiling)
+    return SubgradientResult(ceiling, lower, decision, realization, np.array(history))
 
 
-def _first_move(feasible: Feasible, x: Array, worst: "Probe", cut: Array) -> float:
-    """A short distance in the decision's own units. One that is too short soon grows."""
-    lengths = [abs(worst.value) / np.linalg.norm(worst.slope)]
-    if np.isfinite(feasible.lowest(cut[None])):
-        lengths.append(np.linalg.norm(np.ravel(feasible.x.value) - x))
-    return float(min((length for length in lengths if length > 0), default=1.0)) / 100
+def _first_reach(adversary: "Adversary", feasible: Feasible, x: Array) -> float:
+    """A distance in the decision's own units, over which the cost does not shoot up."""
+    worst = adversary.worst(x)[0]
+    if not (length := np.linalg.norm(worst.slope)):
+        return 1.0
+    bounded = np.isfinite(feasible.lowest(np.r_[0, worst.slope][None]))
+    across = np.linalg.norm(np.ravel(feasible.x.value) - x) if bounded else worst.value / length
+    reach = float(abs(across)) / 10 or 1.0
+    for _ in range(15):
+        trial = feasible.nearest(x - reach / length * worst.slope)
+        if adversary.worst(trial)[0].value <= worst.value + 3 * length * reach:
+            break
+        reach /= 4
+    return reach
 
 
 def _check_convex(cut: Array, x: Array, ceiling: float, worst: "Probe") -> None:

@@ -116,7 +116,8 @@ def _by_cuts(concrete: UncertaintySet) -> float:
     from scipy.spatial import HalfspaceIntersection
 
     size = concrete.dimension
-    directions, planes, attained = np.eye(size if size <= CUT_DIMENSION else 0), [], 0.0
+    directions, attained = np.eye(size if size <= CUT_DIMENSION else 0), 0.0
+    planes: list[Array] = []
     while 0 < len(directions) <= CUTS - len(planes) // 2:
         values, points = concrete.maximize(np.vstack([directions, -directions]))
         if not np.isfinite(values).all():

@@ -102,7 +102,7 @@ class VoronoiCover(Cover):
             return float(self.owns(k, self.bodies[k].draw(draws, rng)).mean())
         # Only the coordinates in the neighbors' span matter, and a uniform point of the ball is
         # the start of a uniform point on a sphere with two more coordinates.
-        others = np.linalg.qr(others.T, mode="r")
+        others = np.asarray(np.linalg.qr(others.T, mode="r"))
         g = rng.normal(size=(len(others), draws))
         g /= np.sqrt((g * g).sum(axis=0) + rng.chisquare(self.rank + 2 - len(g), draws))
         return float((others.T @ g <= (others**2).sum(axis=0)[:, None] / 2).all(axis=0).mean())
@@ -130,7 +130,7 @@ def log_volume(concrete: UncertaintySet, seed: int) -> float:
     cover, rng = cover_of(concrete, seed), np.random.default_rng(seed)
     if cover.rank < cover.dimension:
         return -np.inf
-    solid = np.flatnonzero(np.isfinite(cover.log_volumes))
+    solid = np.flatnonzero(np.isfinite(cover.log_volumes)).tolist()
     shares = [cover.share(k, max(DRAWS // len(solid), 500), rng) for k in solid]
     return float(logsumexp(cover.log_volumes[solid], b=shares))
 
@@ -154,7 +154,7 @@ def sample(concrete: UncertaintySet, count: int, seed: int) -> Array:
     while sum(map(len, kept)) < count:
         batch = max(1, min(max(count, tried), BLOCK // cover.dimension))
         tried += batch
-        for k in np.flatnonzero(counts := rng.multinomial(batch, odds)):
+        for k in np.flatnonzero(counts := rng.multinomial(batch, odds)).tolist():
             points = cover.bodies[k].draw(counts[k], rng)
             kept.append(points[cover.owns(k, points)])
     return rng.permutation(np.vstack(kept))[:count]
