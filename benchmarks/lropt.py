@@ -27,7 +27,7 @@ def methods(experiment):
     balls = {"Wasserstein": (lr.Wasserstein(), ETA, options)}
     if experiment == "inventory":  # Training on all rows would cost ten times the rest together.
         balls = {
-            "Wasserstein, 30 clusters": (lr.Wasserstein(clusters=30), ETA, options),
+            "Wasserstein, 10 clusters": (lr.Wasserstein(clusters=10), ETA, options),
             "Wasserstein, radius 0": (lr.Wasserstein(0), ETA, None),
         }
     return {
