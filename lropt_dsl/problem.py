@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property, partial
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import cvxpy as cp
@@ -20,6 +21,7 @@ from lropt_dsl.counterpart.worst_case import WorstCase, worst_case
 from lropt_dsl.errors import DataError, abbreviate
 from lropt_dsl.learning.options import Options
 from lropt_dsl.learning.result import TrainResult
+from lropt_dsl.storage import state
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -286,10 +288,36 @@ class RobustProblem:
         fresh = partial(RobustProblem, self._objective, self._constraints, self._approximate)
         return compare(self._many, fresh, sets, data, eta, rule, n_jobs, options)
 
-    def _install(self, sets: dict[Any, Any], certificate: Certificate | None) -> None:
-        self._guarantee = Guarantee(certificate, self._batch.model, sets)
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the sets, fitted predictors and certificate to one file of arrays and JSON.
+
+        If writing fails or is interrupted, an earlier file at `path` stays intact.
+        """
+        state.save(path, [self._objective, *self._constraints], self._guarantee)
+
+    def load(self, path: str | PathLike[str]) -> None:
+        """Install what `save` wrote, in a problem declared the same way. It runs no saved code.
+
+        Parameters keep their values. The certificate applies while the fixed ones have the values
+        that it was issued for. After an error, the problem is as it was.
+
+        Raises:
+            DataError: If the file is damaged, or from a newer release.
+            ModelError: If the file was saved from a different model.
+        """
+        self._install(*state.load(path, [self._objective, *self._constraints]))
+
+    def _install(
+        self,
+        sets: dict[Any, Any],
+        certificate: Certificate | None,
+        values: dict[Any, Any] | None = None,
+    ) -> None:
+        model = self._batch.model
         for u, each in sets.items():
             u.uncertainty_set = each
+        self._guarantee = Guarantee(certificate, model, {u: u.uncertainty_set for u in sets})
+        self._guarantee.values |= values or {}
 
     def __repr__(self) -> str:
         lines = [abbreviate(self._objective), *map(abbreviate, self._constraints[:10])]

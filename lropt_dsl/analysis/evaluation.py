@@ -150,7 +150,7 @@ class Cases:
     def scored(self, solutions: Solutions, eta: float) -> Evaluation:
         scores, sense = self.scorer.scores(self.trial, solutions), self.scorer.model.sense
         solved = scores.solved.reshape(self.shape)
-        measures = {
+        measures: dict[str, tuple[Array, Any]] = {
             "objective": (sense * scores.promised, solved),
             "violation": (scores.violated, True),
             "excess": (scores.excess, solved),

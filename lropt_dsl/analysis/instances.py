@@ -37,7 +37,7 @@ def read_rows(given: Any, argument: str) -> dict[Any, Observations]:
         name = f"{argument}[{leaf.name()}]"
         observed[leaf] = read(rows, leaf.shape, name, like=getattr(leaf, "observations", None))
         if not isinstance(leaf, UncertainParameter):
-            check_attributes(leaf, observed[leaf].values, name)
+            check_attributes(leaf, observed[leaf].values, name, observed[leaf].index)
     return observed
 
 
@@ -59,7 +59,7 @@ def all_parameters(model: Model) -> dict[cp.Parameter, None]:
 @contextlib.contextmanager
 def restoring_sets(model: Model) -> Iterator[None]:
     """Put back whatever the uncertain parameters hold, without calibrating any of them."""
-    saved = [(vars(u), dict(vars(u))) for u in model.uncertain]
+    saved: list[Any] = [(vars(u), dict(vars(u))) for u in model.uncertain]
     try:
         yield
     finally:

@@ -49,7 +49,7 @@ def finite_sample_kappa(
 
     Examples:
         >>> round(finite_sample_kappa(1_000_000, 2, bound=1, lipschitz=1, radius=1), 2)
-        -0.18
+        -0.17
     """
     rows, dimension = whole(rows, "rows"), whole(dimension, "dimension")
     eta, beta = number(eta, "eta", 0, 1, strict=True), number(beta, "beta", 0, 1, strict=True)

@@ -47,6 +47,7 @@ class ConeSolver:
         method = "auto" if max(pattern.cones.psd, default=0) > 15 else "qdldl"
         self._settings = clarabel_settings(verbose, {"direct_solve_method": method, **options})
         self._cones = clarabel_cones(pattern.cones)
+        self._own_units = Scaling(np.ones(pattern.shape[0]), np.ones(width), 1.0)
 
     def scaling(self, numbers: Numbers) -> Scaling | None:
         """The units to try first. None stands for the program's own."""
@@ -64,7 +65,7 @@ class ConeSolver:
             answer = second if second.status in DECISIVE and trusted else answer
         if answer.status == "Solved":
             # The gap is held to an absolute 1e-8, which says little about a cost near 0.
-            units = answer.scaling or Scaling(np.ones_like(numbers.b), np.ones_like(numbers.q), 1.0)
+            units = answer.scaling or self._own_units
             size = units.cost * max(abs(answer.obj_val), float(abs(numbers.q) @ abs(answer.x)))
             if 0 < size < 1e-2:
                 second = self._attempt(numbers, replace(units, cost=units.cost / max(size, 1e-5)))

@@ -7,6 +7,7 @@ The pickles here pass only between a process and its own workers.
 
 import io
 import pickle
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from numbers import Integral
@@ -33,7 +34,8 @@ def workers(n_jobs: int | None) -> int:
     whole = isinstance(n_jobs, Integral) and not isinstance(n_jobs, bool)
     if n_jobs is not None and not (whole and n_jobs):
         raise DataError(f"n_jobs must be a nonzero integer (-1 for all) or None; got {n_jobs!r}.")
-    if n_jobs == 1 or getattr(_thread, "in_task", False):
+    unset = n_jobs is None and "joblib" not in sys.modules  # Its import costs hundreds of solves.
+    if n_jobs == 1 or unset or getattr(_thread, "in_task", False):
         return 1
     import joblib
 

@@ -1,0 +1,144 @@
+"""A problem's learned state: its sets, where they came from, and their certificate."""
+
+import os
+from hashlib import sha256
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy.special import bdtr
+
+from lropt_dsl.arrays import number, whole
+from lropt_dsl.calibration.certificate import Certificate
+from lropt_dsl.counterpart.guarantee import Guarantee
+from lropt_dsl.counterpart.instances import parameters_of
+from lropt_dsl.errors import DataError, ModelError, abbreviate
+from lropt_dsl.modeling.uncertain import Origin, UncertainParameter
+from lropt_dsl.sets.base import UncertaintySet
+from lropt_dsl.storage import archive
+from lropt_dsl.storage.fingerprint import Fingerprint
+from lropt_dsl.storage.sets import Entry, decode, encode
+
+MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
+
+def save(path: Any, roots: list[Any], guarantee: Guarantee | None) -> None:
+    """Write the state of the problem whose objective and constraints are `roots`."""
+    path, model = _path(path), Fingerprint(roots)
+    uncertain = [_entry(u) for u in model.leaves if isinstance(u, UncertainParameter)]
+    tree = {
+        "model": model.state,
+        "columns": [_columns(leaf) for leaf in model.leaves],
+        "uncertain": uncertain,
+        "certificate": None,
+    }
+    if guarantee and guarantee.certificate and all(u.holds(s) for u, s in guarantee.sets.items()):
+        issued = guarantee.certificate
+        tree["certificate"] = {
+            name: getattr(issued, name) for name in ("eta", "beta", "rows", "violations")
+        } | {"parameters": [guarantee.values.get(leaf) for leaf in model.leaves]}
+    archive.write(path, tree)
+
+
+def load(path: Any, roots: list[Any]) -> tuple[dict[Any, Any], Certificate | None, dict[Any, Any]]:
+    """The sets, the certificate and the fixed parameters' values in a file. It changes nothing."""
+    path = _path(path)
+    tree, model = archive.read(path), Fingerprint(roots)
+    try:
+        _check_model(tree, model, roots)
+        uncertain = [u for u in model.leaves if isinstance(u, UncertainParameter)]
+        sets = {u: _set(u, entry) for u, entry in zip(uncertain, tree["uncertain"], strict=True)}
+        return sets, *_certificate(tree["certificate"], model)
+    except ModelError as error:
+        raise ModelError(
+            f"{path} was saved from a different model: {error}. Declare the problem as it was "
+            "then, or train this one and save it."
+        ) from None
+    except MALFORMED as error:
+        raise archive.damaged(path, error) from error
+
+
+def _path(path: Any) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise DataError(f"path must be a file's name or a Path; got a {type(path).__name__}.")
+    return Path(path)
+
+
+def _check_model(tree: Entry, model: Fingerprint, roots: list[Any]) -> None:
+    saved = tree["model"]
+    if len(saved["kinds"]) != len(roots):
+        raise ModelError(f"it had {len(saved['kinds']) - 1} constraints, not {len(roots) - 1}")
+    if (position := model.first_difference(saved)) is not None:
+        name = f"constraints[{position - 1}]" if position else "the objective"
+        raise ModelError(
+            f"{name} differs in structure or constants ({abbreviate(roots[position])})"
+        )
+    leaves = zip(model.leaves, model.state["leaves"], saved["leaves"], tree["columns"], strict=True)
+    for leaf, now, then, columns in leaves:
+        if now != then:
+            raise ModelError(f"{leaf.name()} is {now}, but was {then}")
+        _check_columns(leaf, columns)
+
+
+def _columns(leaf: Any) -> list[str] | None:
+    columns = getattr(getattr(leaf, "observations", None), "columns", None)
+    unnamed = columns is None or columns == tuple(range(len(columns)))
+    return None if unnamed else [str(label) for label in columns or ()]
+
+
+def _check_columns(leaf: Any, saved: list[str] | None) -> None:
+    if saved is not None and (now := _columns(leaf)) not in (None, saved):
+        raise ModelError(
+            f"{leaf.name()} has the columns {abbreviate(now)}, but had {abbreviate(saved)}"
+        )
+
+
+def _digest(u: UncertainParameter, region: UncertaintySet) -> str:
+    """Of the data that a set was fitted to."""
+    digest = sha256()
+    for rows in (u.data, *(z.data for z in region.contexts)):
+        digest.update(np.ascontiguousarray(rows, dtype="<f8").data)
+    return digest.hexdigest()
+
+
+def _entry(u: UncertainParameter) -> Entry:
+    region, origin = u.uncertainty_set, None
+    if u.observations and region.origin and region.origin.observations is u.observations:
+        origin = {"data": _digest(u, region), "unseen": region.origin.unseen}
+    contexts = [_columns(z) for z in region.contexts]
+    return {"set": encode(region), "origin": origin, "context_columns": contexts}
+
+
+def _set(u: UncertainParameter, entry: Entry) -> UncertaintySet:
+    try:
+        region = decode(entry["set"], u.declared, u.shape)
+    except ModelError as error:
+        raise ModelError(f"for {u.name()}, {error}") from None
+    for z, columns in zip(region.contexts, entry["context_columns"], strict=True):
+        _check_columns(z, columns)
+    if not parameters_of(region):
+        region.check()
+    if entry["origin"] is None or u.observations is None:
+        return region._with(origin=None)
+    unseen = np.zeros(0, dtype=int)  # Of other data, no row is known to be unseen.
+    if entry["origin"]["data"] == _digest(u, region):
+        unseen = entry["origin"]["unseen"]
+        if not np.array_equal(unseen, np.intersect1d(unseen, np.arange(len(u.observations)))):
+            raise ValueError("the unseen rows are not rows of the data")
+    return region._with(origin=Origin(u.observations, u.declared, unseen.astype(int)))
+
+
+def _certificate(entry: Any, model: Fingerprint) -> tuple[Certificate | None, dict[Any, Any]]:
+    if entry is None:
+        return None, {}
+    eta, beta = (number(entry[name], name, 0, 1, strict=True) for name in ("eta", "beta"))
+    rows, violations = whole(entry["rows"], "rows"), whole(entry["violations"], "violations", 0)
+    if not bdtr(violations, rows, eta) <= beta * (1 + 1e-9):
+        raise ValueError("its certificate does not follow from its own counts")
+    leaves = zip(model.leaves, model.state["leaves"], entry["parameters"], strict=True)
+    values = {
+        leaf: None if value is None else value.reshape(leaf.shape)
+        for leaf, described, value in leaves
+        if described["kind"] == "parameter"
+    }
+    return Certificate(eta, beta, rows, violations), values
