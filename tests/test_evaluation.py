@@ -247,3 +247,31 @@ def test_compare_gives_what_training_each_set_gives():
         assert frame.loc[name, "size"] == pytest.approx(u.uncertainty_set.radius)
     covering = problem.compare({"box": lr.Box()}, rows[600:], eta=0.2, rule="coverage")
     assert covering.loc["box", "coverage"] == pytest.approx(0.8, abs=0.06)
+
+
+def test_a_contextual_set_follows_each_row():
+    def sampler(contexts, k, rng):
+        return contexts[:, None] + rng.normal(size=(len(contexts), k, 2))
+
+    rng, x = np.random.default_rng(0), cp.Variable(2)
+    seen = rng.normal(size=(130, 2))
+    rows, z = seen + rng.normal(size=(130, 2)), lr.ContextParameter(2, seen[:100])
+    u = lr.UncertainParameter(2, lr.ConformalUnion(z, sampler, k=3), rows[:100])
+    problem = lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x])
+    u.calibrate(0.3)
+    result = problem.solve_many({z: seen[100:]})
+    by_row = problem.evaluate({u: rows[100:], z: seen[100:]}).by_row
+    assert z.value is None
+    for i, (context, row) in enumerate(zip(seen[100:], rows[100:], strict=True)):
+        z.value = context
+        assert_allclose(result[x][i], u.region().centers.max(axis=0) + u.region().radius, 1e-6)
+        assert by_row["coverage"][i] == u.region().contains(row)
+        assert by_row["violation"][i] == (row > result[x][i]).any()
+
+
+def test_a_set_of_distributions_has_no_coverage():
+    x, u = cp.Variable(), lr.UncertainParameter((), lr.Wasserstein(0.5), [1, 2, 3, 4])
+    frame = lr.RobustProblem(cp.Minimize(x), [lr.cvar(u - x, 0.5) <= 0]).pareto([4, 5], [1, 2])
+    # The sample's CVaR is 3.5, and the ball adds radius / eta.
+    assert_allclose(frame[["objective", "violation"]], [[4.5, 0.5], [5.5, 0]], atol=1e-6)
+    assert frame["coverage"].isna().all()
