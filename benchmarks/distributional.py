@@ -1,7 +1,7 @@
 """A Wasserstein CVaR portfolio, built and solved here and by RSOME, both with Clarabel.
 
 Run `python -m benchmarks.distributional [ROWS] [ASSETS]`. The ball has order 1, the Euclidean norm
-and no support. RSOME's model is the event-wise one of its manual, with a scenario for each row.
+and no support. RSOME states it as an event-wise set, with a scenario for each row.
 """
 
 import argparse
