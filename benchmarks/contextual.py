@@ -165,9 +165,10 @@ def flow(seeds):
 if __name__ == "__main__":
     parts = {part.__name__: part for part in (nonlinear, chicago, unions, flow)}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--only", choices=parts)
+    parser.add_argument(
+        "--parts", choices=parts, nargs="+", default=["nonlinear", "unions", "flow"]
+    )
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], help="one data set for each")
     arguments = parser.parse_args()
-    for name, part in parts.items():
-        if arguments.only in (None, name):
-            part(arguments.seeds)
+    for name in arguments.parts:
+        parts[name](arguments.seeds)

@@ -10,7 +10,7 @@ from lropt_dsl.sets.union_of_balls import UnionOfBalls
 COUNTS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 15, 20, 25, 30)
 TOLERANCE = 0.02  # The share of the volume that one more ball must save.
 ALPHA = 0.05  # The regions that are compared miss this share of the rows.
-CONTEXTS = 24  # Over which the volume is averaged.
+CONTEXTS = 12  # Over which the volume is averaged.
 
 
 def log_volumes(points: Array, draws: Array, scale: Array, p: float) -> dict[int, float]:

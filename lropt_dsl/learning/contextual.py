@@ -5,12 +5,13 @@ from dataclasses import dataclass, field, replace
 from hashlib import blake2b
 from typing import Any, ClassVar
 
+import cvxpy as cp
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 import lropt_dsl.learning.contextual_shapes  # noqa: F401  (whatever is fitted here can be trained)
-from lropt_dsl.arrays import Array, Shape, dense, finite, whole
+from lropt_dsl.arrays import Array, Shape, dense, finite, number, whole
 from lropt_dsl.calibration.ball_count import COUNTS, inflection, log_volumes
 from lropt_dsl.errors import DataError
 from lropt_dsl.learning.algebra import tensor
@@ -217,19 +218,25 @@ def _restore(declared: Any, shape: Shape, state: Mapping[str, Any]) -> Contextua
         forecast = Forecast(given, gaussian, tensor(declared.context.data[:1].reshape(1, -1)))
         model = BallModel(_load(forecast, saved["weights"]), shape, _omitted(declared))
         body = _ball(declared, shape)
-    arrays = {name: finite(value, name) for name, value in state["arrays"].items()}
-    if not set(arrays) <= {"scale", "radius"}:
-        raise ValueError("it has unknown arrays")
-    if "radius" in arrays or getattr(declared, "radius", None) is None:
-        arrays["radius"] = float(arrays["radius"])
-    if "scale" in arrays:
-        check_scale(arrays["scale"], shape)
-    body = body.replace(arrays)
-    if "radius" in arrays:
-        body.check()
+    body = _with_saved(body, state["arrays"], union)
     volumes = state["volumes"]
     volumes = None if volumes is None else {int(k): float(volume) for k, volume in volumes}
     return Contextual(declared, model, body, volumes)
+
+
+def _with_saved(body: Any, saved: Mapping[str, Any], union: bool) -> UncertaintySet:
+    """The body with its saved arrays. A ball keeps the numbers that the user gave it."""
+    arrays, own = {name: finite(value, name) for name, value in saved.items()}, body.arrays()
+    if "radius" in arrays or not isinstance(body.radius, cp.Expression):
+        arrays["radius"] = number(arrays["radius"], "radius", 0)
+    for name in arrays.keys() - {"radius"}:
+        if union and name == "scale":
+            check_scale(arrays[name], body.shape)
+        elif isinstance(own[name], cp.Expression):
+            _same(f"the shape of {name}", arrays[name].shape, own[name].shape)
+        elif not np.array_equal(arrays[name], own[name]):
+            raise ValueError(f"another {name} was given")
+    return body.replace(arrays)
 
 
 def _same(what: str, saved: Any, declared: Any) -> None:

@@ -8,10 +8,11 @@ from torch import Tensor, nn
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.learning.algebra import tensor
-from lropt_dsl.learning.likelihood import Rows, Standard, maximize_likelihood, seeded
+from lropt_dsl.learning.likelihood import STEPS, Rows, Standard, maximize_likelihood, seeded
 from lropt_dsl.sets.scale import covariance_root, spread
 
 HIDDEN = 64
+LINEAR_STEPS = 300  # The linear model starts with its mean already fitted.
 CORRELATED_LIMIT = 100  # Above this many entries, the scale is entry by entry.
 TURNING_LIMIT = 24  # Above this many, the correlations are the same in every context.
 WIDEST = 8.0  # Bounds the logarithm of a predicted spread, however strange the context.
@@ -122,13 +123,14 @@ def fit_gaussian(
         return (noise.square() / 2 + logs).sum(dim=1).mean()
 
     fits = []
-    for hidden in (False, True):
+    for hidden in (False, True) if len(rows.validation) else (False,):
         with seeded(rng):
             model = Gaussian(contexts.shape[1], values.shape[1], rank, hidden, centered)
         model.inputs, model.outputs, model.slopes = inputs, outputs, slopes
         model.root, model.inverse = tensor(root), tensor(inverse)
         features, whitened = model.whitened(tensor(contexts), tensor(values))
-        fits.append((maximize_likelihood(model, loss, rows, rng), model))
+        steps = STEPS if hidden else LINEAR_STEPS
+        fits.append((maximize_likelihood(model, loss, rows, rng, steps=steps), model))
     return min(fits, key=lambda fit: fit[0])[1]
 
 

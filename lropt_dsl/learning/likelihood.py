@@ -36,6 +36,7 @@ class Rows:
 
     @property
     def judging(self) -> Array:
+        """The rows on which a fit is measured."""
         return self.validation if len(self.validation) else self.training
 
 
@@ -100,10 +101,11 @@ def maximize_likelihood(
         with torch.no_grad():
             return float(loss(candidate, rows.judging).nan_to_num(np.inf, np.inf))
 
-    best, moving, average = judge(module), copy.deepcopy(module), copy.deepcopy(module)
-    weights, means = learnable(moving), learnable(average)
-    if not weights or not len(rows.validation):
+    best = judge(module)
+    if not (learnable(module) and len(rows.validation)):
         return best
+    moving, average = copy.deepcopy(module), copy.deepcopy(module)
+    weights, means = learnable(moving), learnable(average)
     optimizer = torch.optim.AdamW(weights, rate, betas=(0.9, 0.99), fused=True)
     mark, waited, slowed = best, 0, 0
     for step in range(1, steps + 1):

@@ -5,7 +5,6 @@ from typing import Any, NoReturn, Protocol, Self
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array, Shape, dense
 from lropt_dsl.errors import DataError
@@ -72,19 +71,17 @@ class Contextual(UncertaintySet):
 
     def state(self) -> dict[str, Any]:
         """Everything that was fitted, calibrated or trained, as JSON values and NumPy arrays."""
-        arrays = self.arrays().items()
-        own = {k: v for k, v in arrays if v is not getattr(self.declared, k, None)}
+        given = getattr(self.declared, "radius", None)
+        arrays = {k: np.array(v) for k, v in self.arrays().items() if isinstance(v, np.ndarray)}
+        if not (isinstance(given, cp.Expression) and self.radius is given):
+            arrays["radius"] = np.array(dense(self.radius))
         volumes = self.volumes and np.array(list(self.volumes.items()))
         return {
             "kind": "union" if "centers" in self.model.names else "ball",
             "p": str(self.body.p),  # JSON has no infinity.
             "shape": list(self.body.shape),
             "context": list(self.context.shape),
-            "arrays": {
-                name: np.array(dense(value))
-                for name, value in own.items()
-                if not (name == "center" or sp.issparse(value))  # Only the user gives those.
-            },
+            "arrays": arrays,  # The rest are sparse or CVXPY parameters, and as declared.
             "model": self.model.state(),
             "volumes": volumes,
         }
