@@ -126,7 +126,7 @@ def test_geometry_points_to_the_region(model):
 
 
 def test_what_is_given_is_kept():
-    (z, rows), radius = linear(), cp.Parameter(nonneg=True, value=2.0)
+    (z, rows), radius = linear(24), cp.Parameter(nonneg=True, value=2.0)
     z.value = [0.5, 0.5]
     region = lr.UncertainParameter(2, lr.Box(center=[7, 8], context=z), rows).region()
     assert region.center.tolist() == [7, 8]
@@ -200,7 +200,7 @@ def test_a_fresh_predictor_is_fitted_in_any_units_and_the_users_own_is_untouched
 
 
 def test_a_frozen_predictor_is_used_as_it_is():
-    (z, rows), module = linear(60), torch.nn.Linear(2, 2).requires_grad_(False)
+    (z, rows), module = linear(50), torch.nn.Linear(2, 2).requires_grad_(False)
     u, z.value = lr.UncertainParameter(2, lr.Box(context=z, predictor=module), rows), [1.0, 0.0]
     np.testing.assert_allclose(u.region().center, module.weight[:, 0] + module.bias, atol=1e-6)
 

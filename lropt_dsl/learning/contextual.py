@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from hashlib import blake2b
-from typing import Any, ClassVar
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -66,7 +66,7 @@ class UnionModel:
     k: int
     seed: int
     drawn: dict[bytes, Array] = field(default_factory=dict)  # Training meets a row many times.
-    names: ClassVar[tuple[str, ...]] = ("centers",)
+    names: tuple[str, ...] = ("centers",)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return UnionModel, (self.source, self.shape, self.k, self.seed)
@@ -108,7 +108,7 @@ class UnionModel:
         return draws.reshape(self.k, size)
 
     def state(self) -> dict[str, Any]:
-        state = {"k": self.k, "seed": self.seed, "design": None, "weights": {}}
+        state: dict[str, Any] = {"k": self.k, "seed": self.seed, "design": None, "weights": {}}
         if isinstance(self.source, Flow):
             state |= {"design": dict(self.source.gaussian.design), "weights": _weights(self.source)}
         return state
@@ -126,7 +126,7 @@ def fit_contextual(declared: Any, shape: Shape, sample: Sample) -> Contextual:
     return Contextual(declared, BallModel(forecast, shape, _omitted(declared)), body)
 
 
-def _ball(declared: Any, shape: Shape) -> UncertaintySet:
+def _ball(declared: Any, shape: Shape) -> Any:
     return declared._with(context=None, predictor=None, origin=None).fit(shape, None)
 
 

@@ -14,7 +14,9 @@ from lropt_dsl.sets.base import Contexts, Sample, UncertaintySet
 class Predictor(Protocol):
     """A fitted model that never changes."""
 
-    names: tuple[str, ...]  # The arrays that it predicts.
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The arrays that it predicts."""
 
     def __call__(self, contexts: Array) -> dict[str, Array]:
         """The arrays for each row of flat contexts."""
