@@ -203,13 +203,14 @@ class RobustProblem:
         assert self._guarantee is not None
         return replace(result, changed=self._guarantee.changed)
 
-    def solve_many(self, rows: Mapping[Any, Any], *, n_jobs: int | None = None) -> BatchResult:
+    def solve_many(self, rows: Any, *, n_jobs: int | None = None) -> BatchResult:
         """Solve once for each row of some parameters' values. The problem stays as it was.
 
         An instance without a solution gets its own status, and does not affect the others.
 
         Args:
             rows: For each parameter that varies, one value per row. The rest keep their values.
+                Or one frame with the columns of every `ContextParameter`.
             n_jobs: How many processes share the instances, through joblib.
 
         Examples:
@@ -227,7 +228,8 @@ class RobustProblem:
 
         Args:
             data: Rows for every uncertain parameter and paired context, as `{u: rows, y: rows}`,
-                or just the rows if there is one such parameter. Row i of each belongs together.
+                or one frame with all their columns, or just the rows if there is one such
+                parameter. Row i of each belongs together.
                 Every instance of the unpaired contexts, by default their own data, meets every row.
             eta: The level of `.cvar`.
             n_jobs: How many processes share the instances, through joblib.

@@ -200,6 +200,18 @@ def test_labels_are_carried_through():
     assert seen["violation"].to_dict() == {days[0]: 0, days[1]: 1}
 
 
+def test_one_frame_serves_parameters_with_columns_of_their_own():
+    frame = pd.DataFrame({"noise": [0.0, 5], "floor": [10.0, 20]})
+    x, z = cp.Variable(), lr.ContextParameter(1, frame[["floor"]])
+    u = lr.UncertainParameter(1, lr.Box(0, 1, 1), frame[["noise"]])
+    problem = lr.RobustProblem(cp.Minimize(x), [z + u <= x])
+    assert_allclose(problem.solve_many(frame).values, [11, 21], atol=1e-6)
+    assert_allclose(problem.evaluate(frame).by_row["excess"], [-1, 4], atol=1e-6)
+    lagged = lr.ContextParameter(1, frame[["noise"]])
+    with pytest.raises(lr.DataError, match="paired context"):
+        lr.RobustProblem(cp.Minimize(x), [lagged + u <= x]).evaluate(frame)
+
+
 def test_the_pareto_curve_of_a_normal_demand():
     x, u = cp.Variable(), lr.UncertainParameter((), lr.Box(0, 1, 2))
     quantiles = norm.ppf((np.arange(10_000) + 0.5) / 10_000)

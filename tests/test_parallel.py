@@ -11,6 +11,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from pandas.testing import assert_frame_equal
 
 import lropt_dsl as lr
+from lropt_dsl.counterpart.model import Model
+from lropt_dsl.counterpart.parallel import mapped
 
 ROWS = np.random.default_rng(0).lognormal(0, 0.7, (900, 2))
 PRICES = np.random.default_rng(1).uniform(-0.1, 3, (300, 2))
@@ -61,13 +63,10 @@ def test_a_batch_does_not_depend_on_n_jobs(integer, count):
 
 
 def test_a_workers_new_leaves_never_share_an_id_with_the_models():
-    # Whatever ids a worker is about to hand out, some of these variables have them.
-    xs, p = [cp.Variable() for _ in range(300)], cp.Parameter()
-    u = lr.UncertainParameter(300, lr.Ellipsoidal(0, 1, 1))
-    x = cp.hstack(xs)
-    problem = lr.RobustProblem(cp.Maximize(cp.sum(x)), [u @ x <= p])
-    limits = np.arange(1.0, 17)
-    assert_allclose(problem.solve_many({p: limits}, n_jobs=2).values, limits * 300**0.5, 1e-6)
+    x = [cp.Variable() for _ in range(20_000)][-1]  # Far past any id that a worker has reached.
+    model = Model(cp.Minimize(x), [])
+    results = mapped(lambda _: (cp.Variable().id, x), range(2), model, 2)
+    assert all(new > x.id and returned is x for new, returned in results)
 
 
 def test_refusals_come_back_from_workers():

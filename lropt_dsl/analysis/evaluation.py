@@ -1,6 +1,5 @@
 """`evaluate` and its result."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -10,6 +9,7 @@ from lropt_dsl.analysis.instances import (
     all_parameters,
     current_sets,
     index_of,
+    keyed,
     raise_if_hopeless,
     read_rows,
     solve_checked,
@@ -91,8 +91,11 @@ def read_data(model: Model, data: Any) -> dict[Any, Observations]:
     """Check the argument `data`, as far as that does not depend on the sets."""
     if not model.uncertain:
         raise ModelError("The model has no UncertainParameter to evaluate. Use solve_many().")
-    if not isinstance(data, Mapping) and len(model.uncertain) == 1:
-        data = {model.uncertain[0]: data}
+    leaves = dict.fromkeys(
+        [*model.parameters, *(z for u in model.uncertain for z in u.declared.contexts)]
+    )
+    paired = [z for z in leaves if isinstance(z, ContextParameter) and z.paired]
+    data = keyed(keyed(data, [*model.uncertain, *paired]), model.uncertain)
     observed = read_rows(data, "data")
     for u in model.uncertain:
         if u not in observed:

@@ -23,6 +23,16 @@ REFUSED = "refused"  # The status of an instance on which `solve()` raises.
 Refusals = dict[int, LroptError]
 
 
+def keyed(given: Any, leaves: list[Any]) -> Any:
+    """One table as `{leaf: table}`, if there is one leaf or each has column labels of its own."""
+    if isinstance(given, Mapping) or not leaves:
+        return given
+    each = [list(leaf.observations.sources) if leaf.observations else [] for leaf in leaves]
+    labels = [label for own in each for label in own]
+    named = hasattr(given, "columns") and all(each) and len(set(labels)) == len(labels)
+    return dict.fromkeys(leaves, given) if named or len(leaves) == 1 else given
+
+
 def read_rows(given: Any, argument: str) -> dict[Any, Observations]:
     """Check a user's `{parameter: rows}`."""
     if not isinstance(given, Mapping) or not given:

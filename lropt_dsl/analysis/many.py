@@ -10,6 +10,7 @@ import numpy as np
 from lropt_dsl.analysis.instances import (
     all_parameters,
     index_of,
+    keyed,
     raise_if_hopeless,
     read_rows,
     solve_checked,
@@ -20,6 +21,7 @@ from lropt_dsl.counterpart.cones import SOLVED
 from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.translate import Survey
 from lropt_dsl.errors import DataError, ModelError, abbreviate
+from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.data import check_paired
 from lropt_dsl.modeling.rule import DecisionRule
 from lropt_dsl.modeling.tree import evaluated
@@ -129,7 +131,9 @@ class BatchResult:
 
 def solve_many(batch: Batch, rows: Any, n_jobs: int | None) -> BatchResult:
     """See `RobustProblem.solve_many`."""
-    observed, known = read_rows(rows, "rows"), all_parameters(batch.model)
+    known = all_parameters(batch.model)
+    contexts = [z for z in known if isinstance(z, ContextParameter)]
+    observed = read_rows(keyed(rows, contexts) if hasattr(rows, "columns") else rows, "rows")
     for leaf in observed:
         if isinstance(leaf, UncertainParameter):
             raise DataError(

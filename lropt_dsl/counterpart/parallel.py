@@ -112,7 +112,7 @@ def _task(parcel: bytes, item: Any) -> bytes:
         function, copies = unpacker.load()[1], unpacker.load()
         _thread.in_task = True
         try:
-            outcome = function(item), None
+            outcome: tuple[Any, LroptError | None] = function(item), None
         except LroptError as error:
             outcome = None, error
         finally:
