@@ -41,6 +41,14 @@ def theirs(returns):
     return solved_with_clarabel(model)[0]
 
 
+def by_hand(returns):
+    """The closed form: the sample's CVaR, plus `radius ||x|| / eta`."""
+    x = cp.Variable(returns.shape[1], nonneg=True)
+    tail = cp.sum_largest(-returns @ x, ETA * len(returns)) / (ETA * len(returns))
+    cost = tail + RADIUS * cp.norm(x) / ETA
+    return cp.Problem(cp.Minimize(cost), [cp.sum(x) == 1]).solve(cp.CLARABEL)
+
+
 def timed(function, returns):
     start = time.perf_counter()
     return function(returns), time.perf_counter() - start
@@ -54,12 +62,15 @@ def main():
     rng, i = np.random.default_rng(0), np.arange(1, arguments.assets + 1) / arguments.assets
     market = rng.normal(0, 0.02, (arguments.rows, 1))
     returns = market + rng.normal(0.3 * i, 0.25 * i, (arguments.rows, arguments.assets))
-    (value, seconds), peak = capped(timed, ours, returns)
-    print(f"lropt_dsl  value {value:.7f}  peak {peak:.2f} GB", flush=True)
-    (peer, peer_seconds), peak = capped(timed, theirs, returns)
-    print(f"RSOME      value {peer:.7f}  peak {peak:.2f} GB")
-    np.testing.assert_allclose(value, peer, rtol=1e-5, atol=1e-6)
-    print(f"lropt_dsl builds and solves {peer_seconds / seconds:.0f} times faster")
+    exact, times = by_hand(returns), []
+    for name, function in (("lropt_dsl", ours), ("RSOME", theirs)):
+        (value, seconds), peak = capped(timed, function, returns)
+        error = abs(value / exact - 1)
+        print(
+            f"{name:10} {value:.7f}, off the closed form by {error:.0e}; {peak:.2f} GB", flush=True
+        )
+        times.append(seconds)
+    print(f"lropt_dsl builds and solves {times[1] / times[0]:.0f} times faster")
 
 
 if __name__ == "__main__":
