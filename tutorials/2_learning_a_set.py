@@ -80,7 +80,7 @@ print(learned)
 # it over to another model.
 #
 # The mean profit is about the same as the promise: the safest plan stocks so little that it nearly
-# always sells out. `train(objective="realized")` aims at the mean profit instead.
+# always sells out.
 #
 # ## Keep it
 #
