@@ -22,6 +22,7 @@ from cvxpy.atoms.affine.wraps import Wrap
 from cvxpy.atoms.atom import Atom
 from cvxpy.atoms.elementwise.elementwise import Elementwise
 from cvxpy.constraints import Equality, Inequality
+from cvxpy.lin_ops.lin_utils import ID_COUNTER
 from cvxpy.reductions.solvers.conic_solvers.clarabel_conif import CLARABEL, dims_to_solver_cones
 
 from lropt_dsl.arrays import summing
@@ -29,6 +30,7 @@ from lropt_dsl.products import Excerpt
 
 __all__ = [
     "CLARABEL_STATUSES",
+    "ID_COUNTER",
     "AffAtom",
     "Atom",
     "Concatenate",

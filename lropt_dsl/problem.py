@@ -49,6 +49,8 @@ class RobustProblem:
     def __init__(
         self, objective: Any, constraints: Iterable[Any] | None = None, approximate: bool = False
     ) -> None:
+        if isinstance(objective, cp.Problem):
+            raise DataError("objective is a cp.Problem p. Pass (p.objective, p.constraints).")
         if not isinstance(objective, cp.Minimize | cp.Maximize):
             raise DataError("objective must be cp.Minimize(expression) or cp.Maximize(expression).")
         if isinstance(constraints, cp.Constraint | cp.Expression):
@@ -67,6 +69,14 @@ class RobustProblem:
     def constraints(self) -> list[cp.Constraint]:
         """The constraints, as given."""
         return list(self._constraints)
+
+    def variables(self) -> list[cp.Variable]:
+        """The model's variables and decision rules."""
+        return cp.Problem(self._objective, self._constraints).variables()
+
+    def parameters(self) -> list[cp.Parameter]:
+        """The model's parameters, uncertain ones included."""
+        return cp.Problem(self._objective, self._constraints).parameters()
 
     @property
     def certificate(self) -> Certificate | None:

@@ -144,3 +144,24 @@ def test_a_plain_problem_refuses_an_uncertain_parameter():
     ):
         with pytest.raises(lr.ModelError, match="RobustProblem"):
             route()
+
+
+@pytest.mark.parametrize("bound", [1e3, 1e6, 1e9, 1e12])
+def test_a_loose_bound_changes_nothing(bound):
+    x, u = cp.Variable(3), lr.UncertainParameter(3, SUPPORTS["union"][0])
+    expected = by_hand(cp.Minimize(SUPPORTS["union"][1](-x) + cp.sum_squares(x)), [x >= 0])
+    problem = lr.RobustProblem(cp.Minimize(-u @ x + cp.sum_squares(x)), [x >= 0, x <= bound])
+    assert problem.solve() == approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("penalty", [1e4, 1e9])
+def test_an_unused_penalty_changes_nothing(penalty):
+    x, slack, u = cp.Variable(3), cp.Variable(3), lr.UncertainParameter(3, SUPPORTS["box"][0])
+    goal = cp.Minimize(cp.sum(x) + penalty * cp.sum(slack))
+    value = lr.RobustProblem(goal, [u <= x + slack, slack >= 0]).solve()
+    assert value == approx(np.sum(CENTER + 2 * WIDTHS), rel=1e-6)
+
+
+def test_contradictory_equalities_are_infeasible():
+    x = cp.Variable(2)
+    assert lr.RobustProblem(cp.Minimize(0), [cp.sum(x) == 0, cp.sum(x) == 1]).solve() == np.inf

@@ -309,3 +309,14 @@ def test_an_infeasible_problem_reports_as_cvxpy_does():
 def test_handlers_written_for_cvxpy_still_catch(name, familiar):
     with pytest.raises(familiar):
         MISTAKES[name][0](Model())
+
+
+def test_misreadings_that_would_otherwise_pass_in_silence():
+    u, x = lr.UncertainParameter(data=FRAME), cp.Variable(3)
+    with pytest.raises(lr.RobustRuleError, match=r"(?s)holds no decision.*Polyhedral"):
+        lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x, u >= 0]).solve()
+    with pytest.raises(lr.DataError, match=r"pass eta=0\.05"):
+        lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x]).train(eta=0.95)
+    for given in (lr.Ellipsoidal(FRAME.mean()[::-1]), lr.Box.from_bounds(0, FRAME.max()[::-1])):
+        with pytest.raises(lr.DataError, match="in that order"):
+            u.uncertainty_set = given

@@ -227,3 +227,37 @@ lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x]).solve()
 print(sorted({"torch", "sklearn", "matplotlib", "pandas"} & set(sys.modules)))
 """
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
+
+
+def test_solver_noise_in_a_flat_piece_is_no_violation():
+    output = np.random.default_rng(0).normal(80, 5, (1500, 2))
+    u, bid = lr.UncertainParameter(2, data=output), cp.Variable(nonneg=True)
+    problem = lr.RobustProblem(cp.Maximize(5e4 * bid - 12e4 * cp.pos(bid - cp.sum(u))))
+    problem.train(learn="size")
+    problem.solve()
+    assert 0.02 < norm.cdf(bid.value, 160, 5 * np.sqrt(2)) <= 0.05
+    assert problem.evaluate({u: output}).violation == approx(
+        (output.sum(axis=1) < bid.value).mean()
+    )
+
+
+@pytest.mark.parametrize(("offset", "ratio"), [(1e6, 1), (0, 1e5), (0, 1e7)])
+def test_large_numbers_beside_small_ones_hide_no_violation(offset, ratio):
+    data = offset + np.random.default_rng(0).uniform(1, 2, (2000, 2))
+    u, x = lr.UncertainParameter(2, lr.Box(offset + 1.5, 0.25, 1), data), cp.Variable(2)
+    if offset:
+        problem = lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x])
+    else:
+        problem = lr.RobustProblem(
+            cp.Maximize([1 / ratio, 1] @ x), [cp.multiply(u, x) <= [ratio, 1]]
+        )
+    expected = (data > offset + 1.75).any(axis=1).mean()
+    assert problem.evaluate({u: data}).violation == approx(expected, abs=0.01)
+
+
+def test_a_size_at_which_the_set_is_empty_is_not_certified():
+    data = np.random.default_rng(0).uniform(0, 1, (600, 2))
+    u = lr.UncertainParameter(2, lr.Ellipsoidal([-3, -3], 1) & lr.Box.from_bounds(0, 1), data)
+    x = cp.Variable(2, bounds=[5, 6])  # Every decision is safe, so the set may shrink away.
+    problem = lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x])
+    assert problem.train().certificate and problem.solve() == approx(10)

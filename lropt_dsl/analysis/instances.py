@@ -11,16 +11,14 @@ import numpy as np
 from lropt_dsl.arrays import Array
 from lropt_dsl.counterpart import parallel, solving
 from lropt_dsl.counterpart.batch import Batch, Solutions
+from lropt_dsl.counterpart.checked import Refusals, solve_or_refuse
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.instances import Instances, borrowed, parameters_of
 from lropt_dsl.counterpart.model import Model
-from lropt_dsl.errors import DataError, EmptySetError, LroptError, RobustRuleError, abbreviate
+from lropt_dsl.errors import DataError, abbreviate
 from lropt_dsl.modeling.context import check_attributes
 from lropt_dsl.modeling.data import Observations, read
 from lropt_dsl.modeling.uncertain import UncertainParameter
-
-REFUSED = "refused"  # The status of an instance on which `solve()` raises.
-Refusals = dict[int, LroptError]
 
 
 def keyed(given: Any, leaves: list[Any]) -> Any:
@@ -97,7 +95,6 @@ def solve_checked(
         for index, part, refused in share:
             solutions.put(index, part)
             refusals |= refused
-    solutions.statuses[list(refusals)] = REFUSED
     return solutions, refusals
 
 
@@ -116,49 +113,9 @@ def raise_if_hopeless(
 def _solve_blocks(
     batch: Batch, instances: Instances, step: int, starts: Array
 ) -> list[tuple[Array, Solutions, Refusals]]:
-    model, results = batch.model, []
-    sets = current_sets(model)
+    sets, results = current_sets(batch.model), []
     for start in starts:
         block = np.arange(start, min(start + step, instances.count))
-        refused = _empty_sets(sets, instances, block)
-        block = np.setdiff1d(block, list(refused))
-        part = Solutions.failed(model, 0)
-        if len(block):
-            part = batch.solve(sets, instances.take(block))
-            refused |= _inexact(batch, instances, block, part)
-        results.append((block, part, refused))
+        part, refused = solve_or_refuse(batch, sets, instances.take(block))
+        results.append((block, part, {int(block[i]): error for i, error in refused.items()}))
     return results
-
-
-def _empty_sets(sets: Regions, instances: Instances, block: Array) -> Refusals:
-    refused = Refusals()
-    moving = [each for each in sets.values() if instances.moves(each)]
-    with borrowed(list(instances.rows)):
-        for i in block.tolist() if moving else ():
-            instances.assign(i)
-            try:
-                for each in moving:
-                    instances.region(each, i).check()
-            except EmptySetError as error:
-                refused[i] = error
-    return refused
-
-
-def _inexact(batch: Batch, instances: Instances, block: Array, part: Solutions) -> Refusals:
-    """The instances whose relaxation is not tight. Their solutions are erased."""
-    model, counterpart, refused = batch.model, batch.latest, Refusals()
-    if all(each.relaxed is None for each in counterpart.rewritings):
-        return refused
-    with borrowed([*instances.rows, *model.variables]), restoring_sets(model):
-        for k, i in enumerate(block.tolist()):
-            if part.statuses[k] == cp.SOLVER_ERROR:
-                continue
-            instances.assign(i)
-            for variable, rows in part.decisions.items():
-                variable.save_value(rows[k])
-            try:
-                solving.check_relaxations(counterpart, part.statuses[k])
-            except RobustRuleError as error:
-                refused[i] = error
-                part.put(np.array([k]), Solutions.failed(model, 1))
-    return refused

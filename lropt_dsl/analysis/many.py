@@ -17,7 +17,6 @@ from lropt_dsl.analysis.instances import (
 )
 from lropt_dsl.arrays import Array
 from lropt_dsl.counterpart.batch import Batch
-from lropt_dsl.counterpart.cones import SOLVED
 from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.translate import Survey
 from lropt_dsl.errors import DataError, ModelError, abbreviate
@@ -26,6 +25,7 @@ from lropt_dsl.modeling.data import check_paired
 from lropt_dsl.modeling.rule import DecisionRule
 from lropt_dsl.modeling.tree import evaluated
 from lropt_dsl.modeling.uncertain import UncertainParameter
+from lropt_dsl.solvers.cones import SOLVED
 
 if TYPE_CHECKING:
     import pandas as pd

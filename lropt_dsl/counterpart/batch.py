@@ -9,14 +9,14 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array, dense
-from lropt_dsl.counterpart import solver
 from lropt_dsl.counterpart.build import Counterpart
-from lropt_dsl.counterpart.cones import SOLVED, Parametrized
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.instances import Instances, borrowed
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.errors import SolveError
 from lropt_dsl.internals import ConeProgram
+from lropt_dsl.solvers import solver
+from lropt_dsl.solvers.cones import SOLVED, Parametrized
 
 RESHAPING = ("symmetric", "PSD", "NSD", "hermitian", "diag", "sparsity", "complex", "imag")
 

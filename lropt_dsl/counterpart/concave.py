@@ -8,7 +8,7 @@ import numpy as np
 
 from lropt_dsl.counterpart.dualize import Dualizer, Regions
 from lropt_dsl.counterpart.form import Form
-from lropt_dsl.counterpart.space import Block, Space, Terms
+from lropt_dsl.counterpart.space import Block, Kind, Space, Terms
 from lropt_dsl.counterpart.vertices import COPIES
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.sets.conic import ConicForm
@@ -37,6 +37,12 @@ def convex_parts(form: Form, space: Space, regions: Regions) -> list[Regions]:
 def linearized(form: Form, dualizer: Dualizer) -> Form:
     """An affine form with the same worst case over a convex set, for the best new decisions."""
     while len((terms := Terms.of(form, dualizer.space)).row):
+        if (risk := terms.kind < Kind.LEAF).any():
+            raise RobustRuleError(
+                dualizer.space.symbols.block(terms.symbol[risk][0]).expression,
+                "It lies inside a concave term, where a risk measure has no counterpart.",
+                "Bound it by a variable in a constraint of its own, and use that variable instead.",
+            )
         if (terms.curvature >= 0).any():
             raise RobustRuleError(
                 dualizer.space.symbols.block(terms.symbol[terms.curvature >= 0][0]).expression,

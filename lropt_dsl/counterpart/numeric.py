@@ -4,6 +4,7 @@ The code runs on NumPy arrays. Training passes torch tensors instead, with an `A
 """
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -76,6 +77,15 @@ class Plan:
             self.spread = summing(self.place * self.size + self.row, self.width * self.size)
         else:
             self.spread = summing(self.row, self.size)
+
+    @cached_property
+    def magnitudes(self) -> sp.csr_array:
+        return abs(self.matrix)
+
+    @cached_property
+    def parts(self) -> sp.csr_array:
+        """Adds up coefficients by row: first the certain ones, then the uncertain ones."""
+        return summing(self.row + self.size * (self.symbol > 0), 2 * self.size)
 
 
 class Evaluator:
@@ -186,30 +196,40 @@ class Point:
             self._values[block] = value
         return self._values[block]
 
-    def magnitudes(self, form: Form, typical: Mapping[Any, Array]) -> Array:
-        """How large each row's entries are before they cancel, as (instances, rows).
+    def magnitudes(self, form: Form, typical: Mapping[Any, Array], how: str) -> tuple[Array, Array]:
+        """The size of each row's certain part and of its uncertain part, as (instances, rows).
 
-        `typical` has a size for each entry of each uncertain parameter. A variable counts at its
-        largest entry, since a solver's error in one entry is relative to the others.
+        Args:
+            form: The rows.
+            typical: A size for each entry of each uncertain parameter.
+            how: `"net"` for the coefficients as they are; `"gross"` for their entries before they
+                cancel; `"noise"` for the same with each variable at its largest entry, which a
+                solver's error in any of its entries is relative to.
         """
-        plan, join = self.evaluator.plan(form), Algebra().join
-        decisions = []
-        for block in plan.decisions:
-            values = abs(self.algebra.numbers(self._decision(block)))
-            decisions.append(np.maximum(values.max(axis=1, keepdims=True), 1e-2) + 0 * values)
-        features = join(decisions)[:, plan.decision] * abs(self._weights(plan))
+        plan, plain = self.evaluator.plan(form), Algebra()
+        if how == "net":
+            coefficients = abs(self.coefficients(form))
+        else:
+            sizes = [abs(self._decision(block)) for block in plan.decisions]
+            if how == "noise":
+                sizes = [np.maximum(v.max(axis=1, keepdims=True), 1e-2) + 0 * v for v in sizes]
+            features = plain.join(sizes)[:, plan.decision] * abs(self._weights(plan))
+            coefficients = plain.linear(plan.magnitudes, features)
         symbols = [np.ones((1, 1))]
         for block in plan.symbols[1:]:
-            if block.width:
-                symbols.append(self._term_magnitudes(block, typical))
-            else:
-                symbols.append(typical[block.expression][None])
-        entries = Algebra().linear(abs(plan.matrix), features) * join(symbols)[:, plan.place]
-        return Algebra().linear(summing(plan.row, plan.size), entries)
+            own = (
+                self._term_sizes(block, typical, how) if block.width else typical[block.expression]
+            )
+            symbols.append(np.atleast_2d(own))
+        parts = plain.linear(plan.parts, coefficients * plain.join(symbols)[:, plan.place])
+        return parts[:, : plan.size], parts[:, plan.size :]
 
-    def _term_magnitudes(self, block: Block, typical: Mapping[Any, Array]) -> Array:
-        if (block, "magnitude") not in self._values:
-            inputs = self.magnitudes(block.inner, typical).reshape(-1, block.size, block.width)
-            power = 2 if block.kind == Kind.SQUARES else 1 if block.numeric is None else 0
-            self._values[block, "magnitude"] = inputs.max(axis=-1) ** power * (power > 0)
-        return self._values[block, "magnitude"]
+    def _term_sizes(self, block: Block, typical: Mapping[Any, Array], how: str) -> Array:
+        key = (block, id(typical), how)
+        if block.numeric is not None:  # Nothing is known of its size, but it does move.
+            return np.full(block.size, 1e100 if how == "net" else 0)
+        if key not in self._values:
+            inputs = np.add(*self.magnitudes(block.inner, typical, how))
+            largest = inputs.reshape(-1, block.size, block.width).max(axis=-1)
+            self._values[key] = largest**2 if block.kind == Kind.SQUARES else largest
+        return self._values[key]

@@ -14,12 +14,12 @@ from numbers import Integral
 from typing import Any
 
 import cvxpy as cp
-from cvxpy.lin_ops.lin_utils import ID_COUNTER
 
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.scoring import Scorer
 from lropt_dsl.counterpart.translate import Survey
 from lropt_dsl.errors import DataError, LroptError
+from lropt_dsl.internals import ID_COUNTER
 from lropt_dsl.modeling.data import Observations
 from lropt_dsl.sets.base import UncertaintySet
 

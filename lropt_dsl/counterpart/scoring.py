@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from lropt_dsl.counterpart.maxima import pieces_of
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.numeric import Algebra, Evaluator, Point
 from lropt_dsl.errors import RobustRuleError
+from lropt_dsl.sets.scale import spread as deviations
 
 PIECES = 64  # A row with more is scored whole.
 CHUNK = 2_000_000  # How many values are held at once.
@@ -99,11 +101,24 @@ class Scorer:
         return cost + point.algebra.largest(values[..., self.of_objective])
 
     def tolerances(self, point: Point, level: Any, spread: Any) -> Array:
-        """How far above zero each piece may be from the solver's error alone."""
-        size = point.magnitudes(self.pieces, level)
-        reach = point.magnitudes(self.pieces, {u: level[u] + spread[u] for u in level}) - size
-        movable = np.maximum(SPREAD_TOLERANCE * reach, 1e-10 * size)
-        return np.minimum(TOLERANCE * (size + reach), np.where(reach > 0, movable, np.inf))
+        """How far above zero each piece may be from the solver's error alone.
+
+        It is infinite for a piece whose uncertainty the decision has switched off. Such a piece
+        holds on the set, and so everywhere, however large the solver's error is beside its terms.
+        """
+        sway = point.magnitudes(self.pieces, spread, "net")[1]
+        reach = point.magnitudes(self.pieces, spread, "noise")[1]
+        size = np.add(*point.magnitudes(self.pieces, level, "noise"))
+        still = sway <= TOLERANCE * reach
+        if (still & (sway > 0)).any():  # Or else one entry of a variable is just much the smallest.
+            gross = np.add(*point.magnitudes(self.pieces, level, "gross"))
+            still &= (sway <= TOLERANCE * gross) | ~self._has_constant
+        return np.where(still, np.inf, np.minimum(TOLERANCE * size, SPREAD_TOLERANCE * sway))
+
+    @cached_property
+    def _has_constant(self) -> Array:
+        fixed = (self.pieces.symbol == 0) & (self.pieces.decision == 0)
+        return np.bincount(self.pieces.row[fixed], minlength=self.pieces.size) > 0
 
     def scores(
         self, trial: Trial, solutions: Solutions, shift: float = 0.0, units: Array | None = None
@@ -125,10 +140,8 @@ class Scorer:
             samples = {
                 u: v[rows, None] if paired else v[None, columns] for u, v in trial.samples.items()
             }
-            values, tolerances = (
-                point.values(self.pieces, samples),
-                self.tolerances(point, level, spread),
-            )
+            values = point.values(self.pieces, samples)
+            tolerances = self.tolerances(point, level, spread)
             violated[rows, columns] = ~(values <= tolerances[:, None]).all(axis=-1)
             realized[rows, columns] = self.realized(point, values)
             if units is not None:
@@ -155,7 +168,12 @@ def summary(samples: Mapping[Any, Array]) -> tuple[dict[Any, Array], ...]:
     some = {u: rows[:: max(1, len(rows) // 256)] for u, rows in samples.items()}
     probe = {u: rows[None, :: max(1, len(rows) // 32)] for u, rows in some.items()}
     level = {u: abs(rows).mean(axis=0) for u, rows in some.items()}
-    return level, {u: rows.std(axis=0) for u, rows in some.items()}, probe
+    spread = {u: deviations(rows) for u, rows in some.items()}
+    # An entry that is constant here may still differ from the set's center by its own size.
+    spread = {
+        u: np.where(own > 0, own, np.where(level[u] > 0, level[u], 1)) for u, own in spread.items()
+    }
+    return level, spread, probe
 
 
 def spreads(values: Array) -> Array:

@@ -6,15 +6,16 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import dense
-from lropt_dsl.counterpart import solver
 from lropt_dsl.counterpart.batch import Batch, borrowed
 from lropt_dsl.counterpart.build import Counterpart
-from lropt_dsl.counterpart.cones import SOLVED
+from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.worst_case import worst_case
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.modeling.tree import evaluated, substituted
+from lropt_dsl.solvers import solver
+from lropt_dsl.solvers.cones import SOLVED
 
 
 def current_counterpart(batch: Batch) -> Counterpart:
@@ -39,7 +40,7 @@ def solve(batch: Batch, tiebreak: str | None, options: dict[str, Any]) -> Counte
     if tiebreak and model.bound is not None and problem.status in SOLVED:
         _best_at_center(counterpart, options)
     try:
-        check_relaxations(counterpart, problem.status)
+        check_relaxations(counterpart, problem.status, {u: u.region() for u in model.uncertain})
     except RobustRuleError:
         for variable in model.variables:
             variable.save_value(None)
@@ -63,7 +64,7 @@ def _best_at_center(counterpart: Counterpart, options: dict[str, Any]) -> None:
             variable.save_value(value)
 
 
-def check_relaxations(counterpart: Counterpart, status: str) -> None:
+def check_relaxations(counterpart: Counterpart, status: str, regions: Regions) -> None:
     """A nonlinear coefficient was relaxed, so a solution that is truly feasible is optimal."""
     model = counterpart.model
     for each in counterpart.rewritings:
@@ -72,7 +73,7 @@ def check_relaxations(counterpart: Counterpart, status: str) -> None:
         exact = status in SOLVED
         expression = each.statement.expression
         for sign in (1, -1) if exact and each.statement.equality else (1,) * exact:
-            worst = worst_case(sign * expression, model.signs)
+            worst = worst_case(sign * expression, model.signs, regions)
             exact = exact and bool(np.all(worst.value <= 1e-6 * _size(expression, worst)))
         if not exact:
             raise RobustRuleError(
@@ -92,7 +93,17 @@ def _size(expression: cp.Expression, worst: Any) -> Any:
 
 
 def explain_infeasibility(model: Model, approximate: bool) -> None:
-    """Raise if the model is infeasible only because an equality must hold over a whole set."""
+    """Raise if the model is infeasible through a likely misreading of an uncertain constraint."""
+    for each in model.statements:
+        if not (each.expression.variables() or each.equality) and np.any(
+            worst_case(each.expression, {}).value > 0
+        ):
+            raise RobustRuleError(
+                each.source,
+                "This constraint holds no decision, and is false for part of the set. A constraint "
+                "must hold for every value; it does not rule values out.",
+                "Put it in the set instead. For u >= 0, that is `set & Polyhedral(-np.eye(n), 0)`.",
+            )
     equalities = [each.source for each in model.statements if each.equality]
     others = [each.source for each in model.statements if not each.equality]
     constraints = [c for c, _ in model.certain] + [c for c in others if c is not model.objective]

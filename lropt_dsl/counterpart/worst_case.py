@@ -9,11 +9,10 @@ from lropt_dsl.arrays import Array, dense
 from lropt_dsl.counterpart import maxima
 from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.concave import convex_parts, linearized
-from lropt_dsl.counterpart.dualize import Dualizer
+from lropt_dsl.counterpart.dualize import Dualizer, Regions
 from lropt_dsl.counterpart.form import Form
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.quadratic import QuadraticRow
-from lropt_dsl.counterpart.solver import solve
 from lropt_dsl.counterpart.space import Terms, check_curvature
 from lropt_dsl.counterpart.translate import Survey, Translator
 from lropt_dsl.counterpart.vertices import critical_points
@@ -24,22 +23,26 @@ from lropt_dsl.sets.base import best
 from lropt_dsl.sets.directions import check_dense
 from lropt_dsl.sets.programs import optimum
 from lropt_dsl.sets.wasserstein import Wasserstein
+from lropt_dsl.solvers.solver import solve
 
 
-def worst_case(expression: cp.Expression, signs: dict[Any, int]) -> WorstCase:
-    """Maximize each entry over the current sets. `signs` are those known for variables."""
+def worst_case(
+    expression: cp.Expression, signs: dict[Any, int], sets: Regions | None = None
+) -> WorstCase:
+    """Maximize each entry over `sets`, or the current ones. `signs` are those of variables."""
     survey = Survey()
     survey(expression)
     values = {parameter: dense(parameter) for parameter in survey.parameters}
     for variable in survey.variables:
         if variable.value is None:
             raise ModelError(
-                f"{variable.name()} has no value. Call solve() first, and check status."
+                f"{variable.name()} has no value. Call solve() first; if you did, "
+                "problem.status says why it found no solution."
             )
         # A solver's -1e-10 for a nonnegative coefficient would flip a term's curvature.
         value = dense(variable)
         values[variable] = np.where(value * signs.get(variable, 0) < 0, 0, value)
-    regions = {u: u.region().concrete() for u in survey.uncertain}
+    regions = {u: (sets[u] if sets else u.region()).concrete() for u in survey.uncertain}
     fixed, search = substituted(expression, values), _Search(regions)
     if any(isinstance(region, Wasserstein) for region in regions.values()):
         return WorstCase(_least_bound(fixed, regions), {})  # The worst is a distribution.

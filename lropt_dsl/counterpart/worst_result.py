@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from lropt_dsl.arrays import Array
+from lropt_dsl.errors import DataError
 from lropt_dsl.modeling.data import entry_labels
 from lropt_dsl.modeling.display import html_table, text_table
 
@@ -35,6 +36,11 @@ class WorstCase:
     realizations: dict[Any, Array]
 
     def __getitem__(self, parameter: Any) -> Array:
+        if parameter not in self.realizations:
+            raise DataError(
+                f"{parameter} has no worst realization here. Index by an UncertainParameter of the "
+                "expression, other than one with a Wasserstein set. A decision has .value."
+            )
         return self.realizations[parameter]
 
     def to_frame(self) -> Any:

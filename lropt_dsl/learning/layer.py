@@ -13,14 +13,14 @@ from cvxpylayers.torch import CvxpyLayer
 from lropt_dsl.arrays import Array, dense, summing
 from lropt_dsl.counterpart.batch import RESHAPING, borrowed
 from lropt_dsl.counterpart.build import Counterpart
-from lropt_dsl.counterpart.cones import SOLVED, Parametrized
 from lropt_dsl.counterpart.instances import Instances
-from lropt_dsl.counterpart.scaling import Scaling, equilibrated
 from lropt_dsl.internals import ConeProgram, moreau_statuses
 from lropt_dsl.learning.algebra import Tensors, tensor
 from lropt_dsl.modeling.tree import Derived, substituted
 from lropt_dsl.products import Excerpt, products
 from lropt_dsl.sets.conic import in_cones
+from lropt_dsl.solvers.cones import SOLVED, ConeSolver, Parametrized
+from lropt_dsl.solvers.scaling import Scaling, equilibrated
 
 BACKENDS: dict[str, dict[str, Any]] = {
     "moreau": {"solver": "ipm", "ipm_settings": {"diff_method": "exact"}},
@@ -54,12 +54,17 @@ class Layer:
                 self.cones = Parametrized(ConeProgram.of(problem, quadratic=False))
             self.parameters = [parameter for parameter, _ in self.cones.program.parameters]
             stack = self.cones.stacked([dense(p)[None] for p in self.parameters], 0, 1)
-        scaling = equilibrated(self.cones.pattern, self.cones.numbers(stack)[0][0])
+        pattern, numbers = self.cones.pattern, self.cones.numbers(stack)[0][0]
+        scaling = equilibrated(pattern, numbers)
+        first = ConeSolver(pattern, {}).solve(numbers, scaling)
+        # A solution of zero has no size, and the units that magnify it would not last.
+        if first.scaling is not None and abs(first.x / first.scaling.columns).max() > 1e-2:
+            scaling = first.scaling
         self._units, self._places = tensor(scaling.columns), {}
         for variable in counterpart.model.variables:
-            first = self.cones.program.variables[plain.get(variable, variable).id]
+            start = self.cones.program.variables[plain.get(variable, variable).id]
             order = np.arange(variable.size).reshape(variable.shape, order="F")
-            self._places[variable] = torch.from_numpy(np.array(first + order))
+            self._places[variable] = torch.from_numpy(np.array(start + order))
         scaled, theta, x = _in_units(self.cones, scaling)
         theta.value, inputs = stack[:-1, 0], scaled.parameters()
         self._picks = [slice(None) if each is theta else each.index for each in inputs]

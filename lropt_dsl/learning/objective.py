@@ -33,7 +33,9 @@ class Units:
         """
         spread = spreads(point.values(self.scorer.pieces, self.probe))
         if self.rows is None:
-            self.floor = 10 * self.scorer.tolerances(point, self.level, self.spread).max(axis=0)
+            reach = point.magnitudes(self.scorer.pieces, self.spread, "noise")[1]
+            size = np.add(*point.magnitudes(self.scorer.pieces, self.level, "gross"))
+            self.floor = (1e-5 * reach + 1e-10 * size).max(axis=0)
         moved = spread > self.floor
         typical = (spread * moved).sum(axis=0) / np.maximum(moved.sum(axis=0), 1)
         rows = np.full(self.scorer.rows, 1e-300)

@@ -35,9 +35,16 @@ class Options:
     n_jobs: int | None
 
     def __post_init__(self) -> None:
-        number(self.eta, "eta", 0, 1, strict=True)
-        if self.beta is not None:
-            number(self.beta, "beta", 0, 1, strict=True)
+        if np.ndim(self.eta):
+            raise DataError(
+                "train() takes no data: eta is a number. Give UncertainParameter data=."
+            )
+        for name, value in (("eta", self.eta), ("beta", 0.5 if self.beta is None else self.beta)):
+            if number(value, name, 0, 1, strict=True) > 0.5:
+                raise DataError(
+                    f"{name} is a probability of failure, so it must be at most 0.5. For "
+                    f"{value:.0%} success, pass {name}={1 - value:.3g}."
+                )
         if self.time_limit is not None:
             number(self.time_limit, "time_limit", 0)
         number(self.kappa, "kappa", -np.inf, strict=True)

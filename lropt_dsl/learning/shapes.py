@@ -163,7 +163,11 @@ class CombinedShape(Shape):
         return self.combination._with(members=members)
 
     def arrays(self, instances: Instances) -> Tensors:
-        each = {i: member.arrays(instances) for i, member in self.members.items()}
+        fixed = {i: m for i, m in enumerate(self.combination.members) if i not in self.members}
+        each = {
+            i: {k: tensor(v) for k, v in instances.predictions(m).items()} for i, m in fixed.items()
+        }
+        each |= {i: member.arrays(instances) for i, member in self.members.items()}
         return {f"{i}.{name}": value for i, own in each.items() for name, value in own.items()}
 
     def result(self) -> UncertaintySet:

@@ -3,12 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.counterpart.batch import Batch, Solutions
+from lropt_dsl.counterpart.checked import REFUSED, solve_or_refuse
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.scoring import Scorer, Trial, tail_mean
+from lropt_dsl.errors import EmptySetError, LroptError
 
 DOUBLINGS = 24  # How far a size is sought, as a power of two each way.
 SHRINKINGS = 12  # Below this, a set is as good as its center.
@@ -53,6 +56,7 @@ class Curve:
         self.sets, self.batch, self.scorer, self.trial, self.goal = sets, batch, scorer, trial, goal
         self.units: Array | None = None  # Each row's scale in the CVaR, once it is needed.
         self.outcomes: dict[float, Outcome] = {}
+        self.refusal: LroptError | None = None  # The last that `solve()` would have raised.
         self._solutions: dict[float, Solutions] = {}
 
     def on(self, trial: Trial) -> "Curve":
@@ -68,7 +72,16 @@ class Curve:
 
     def solutions(self, size: float) -> Solutions:
         if size not in self._solutions:
-            self._solutions[size] = self.batch.solve(resized(self.sets, size), self.trial.instances)
+            sets = resized(self.sets, size)
+            solutions, refused = solve_or_refuse(self.batch, sets, self.trial.instances)
+            for i, error in refused.items():  # An empty set is too small, like an unbounded one.
+                solutions.statuses[i] = (
+                    cp.UNBOUNDED if isinstance(error, EmptySetError) else REFUSED
+                )
+            self._solutions[size], self.refusal = (
+                solutions,
+                next(iter(refused.values()), self.refusal),
+            )
         return self._solutions[size]
 
     def __call__(self, size: float) -> Outcome:

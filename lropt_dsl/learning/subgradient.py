@@ -10,10 +10,10 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array, flat, number, whole
-from lropt_dsl.counterpart.solver import solve
 from lropt_dsl.errors import DataError, ModelError, SolveError, abbreviate
 from lropt_dsl.modeling.uncertain import UncertainParameter
 from lropt_dsl.sets.ball import Ball
+from lropt_dsl.solvers.solver import solve
 
 if TYPE_CHECKING:
     from lropt_dsl.learning.danskin import Adversary, Probe

@@ -73,8 +73,9 @@ class Training:
         self._check_solvable(standard)
         if learns:
             chosen, reason = self._learn(standard)
-            if chosen is standard and not any(each.contexts for each in standard.sets.values()):
-                chosen = standard = self._standard(self.seen)  # The validation rows are free again.
+            if not any(each.contexts for each in standard.sets.values()):
+                refitted = self._standard(self.seen)  # The validation rows are free again.
+                chosen, standard = refitted if chosen is standard else chosen, refitted
         held = self.history.pairs(split.certificate, self.rng) if len(split.certificate) else None
         size, certificate = self._size(chosen, held)
         objective = standard_objective = self.model.sense * chosen(size).cost
@@ -90,9 +91,6 @@ class Training:
             u: each._with(origin=Origin(u.observations, u.declared, np.sort(split.certificate)))
             for u, each in resized(chosen.sets, size).items()
         }
-        for each in sets.values():
-            if not each.contexts:
-                each.check()
         rows = {use: len(numbers) for use, numbers in vars(split).items()}
         result = TrainResult(
             float(objective),
@@ -114,6 +112,8 @@ class Training:
         outcome = curve(curve.size_for_violation(self.options.eta, 0.5))
         if any(np.isfinite(each.cost) for each in curve.outcomes.values()):
             return
+        if curve.refusal is not None:
+            raise curve.refusal
         if outcome.unbounded > outcome.infeasible:
             raise TrainingError(
                 "The model is unbounded at every size of the set. Bound the decisions."

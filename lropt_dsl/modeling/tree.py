@@ -16,10 +16,8 @@ COMPOUND = (Atom, cp.Constraint)
 PLAIN = (AffAtom, cp.Constraint, cp.Parameter, cp.Constant, DecisionRule)
 
 
-@cache
-def is_a(cls: type, base: Any) -> bool:
-    """`issubclass`, remembered. On CVXPY's abstract classes it is most of the cost of a walk."""
-    return issubclass(cls, base)
+# On CVXPY's abstract classes, `isinstance` would be most of the cost of a walk.
+is_a: Callable[[Any, Any], bool] = cache(issubclass)
 
 
 def arguments(node: Any) -> Sequence[Any]:

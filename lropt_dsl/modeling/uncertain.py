@@ -28,7 +28,7 @@ class UncertainParameter(cp.Parameter):
     """A value that is known only to lie in a set. Constraints on it hold for the whole set.
 
     Args:
-        shape: A scalar, vector or matrix shape, as in CVXPY.
+        shape: A scalar, vector or matrix shape, as in CVXPY. By default, that of a row of `data`.
         uncertainty_set: Where it ranges. The default is `Ellipsoidal()`.
         data: One observation per row. It supplies whatever the set omits, and `train()` uses it.
         name: What to call it in messages.
@@ -45,11 +45,18 @@ class UncertainParameter(cp.Parameter):
 
     def __init__(
         self,
-        shape: Any = (),
+        shape: Any = None,
         uncertainty_set: UncertaintySet | None = None,
         data: Any = None,
         name: str | None = None,
     ) -> None:
+        if isinstance(shape, UncertaintySet) or np.ndim(shape) > 1:
+            raise DataError(
+                "The first argument is the shape. Write UncertainParameter(shape, "
+                "uncertainty_set, data=rows), or UncertainParameter(data=rows)."
+            )
+        if shape is None:
+            shape = () if data is None else read(data, None, "data").values.shape[1:]
         super().__init__(read_shape(shape), name=name)
         self._name: str = f"u{self.id}" if name is None else str(name)
         label = f"The data of {self._name}"
@@ -61,6 +68,10 @@ class UncertainParameter(cp.Parameter):
     def data(self) -> Array | None:
         """The observations, one per row."""
         return None if self.observations is None else self.observations.values
+
+    @data.setter
+    def data(self, rows: Any) -> None:
+        raise DataError("data cannot be replaced. Make a new UncertainParameter with the new rows.")
 
     @property
     def uncertainty_set(self) -> UncertaintySet:
@@ -74,6 +85,8 @@ class UncertainParameter(cp.Parameter):
 
     @uncertainty_set.setter
     def uncertainty_set(self, given: UncertaintySet) -> None:
+        if isinstance(given, type) and issubclass(given, UncertaintySet):
+            raise DataError(f"uncertainty_set is a class. Call it: {given.__name__}().")
         if not isinstance(given, UncertaintySet):
             raise DataError(
                 f"uncertainty_set must be a set such as Ellipsoidal(), but is a "
@@ -86,10 +99,21 @@ class UncertainParameter(cp.Parameter):
         else:
             declared, fitted = given, None
             self._check_contexts(given)
+            self._check_labels(given)
             if self.observations is None or not (given.omits_shape or given.omits_size):
                 fitted = given.fit(self.shape, None)
         self.declared: UncertaintySet = declared
         self._fitted = fitted
+
+    def _check_labels(self, given: UncertaintySet) -> None:
+        """A set reads its arrays by position, so labelled ones must be in the data's order."""
+        columns = list(self.observations.columns or ()) if self.observations else []
+        for labels in given.labels:
+            if set(labels) & set(columns) and list(labels) != columns:
+                raise DataError(
+                    f"The set's arrays are labelled {list(labels)}, but the data of {self.name()} "
+                    f"has the columns {columns}. Select them in that order: series[frame.columns]."
+                )
 
     def _check_contexts(self, given: UncertaintySet) -> None:
         for context in given.contexts:

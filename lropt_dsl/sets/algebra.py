@@ -10,6 +10,7 @@ import numpy as np
 
 from lropt_dsl.arrays import Array, Shape
 from lropt_dsl.errors import DataError
+from lropt_dsl.sets.ball import Ball
 from lropt_dsl.sets.base import Contexts, Sample, UncertaintySet, best
 from lropt_dsl.sets.convex_set import ConvexSet
 from lropt_dsl.sets.directions import Constraints, Directions
@@ -40,6 +41,7 @@ class Combination(UncertaintySet):
                 raise DataError("A Wasserstein ball joins no other set. Use its support= argument.")
             joined += member.members if isinstance(member, type(self)) else [member]
         self._set(members=tuple(joined), sized=_sized(joined, from_data=False))
+        self._set(labels=tuple(labels for member in joined for labels in member.labels))
 
     def __repr__(self) -> str:
         return f"({f' {self.operator} '.join(map(repr, self.members))})"
@@ -101,6 +103,10 @@ class Combination(UncertaintySet):
     def at(self, arrays: Mapping[str, Array]) -> UncertaintySet:
         members = (m.at(self._own(i, arrays)) for i, m in enumerate(self.members))
         return self._with(members=tuple(members)) if arrays else self
+
+    @property
+    def may_be_empty(self) -> bool:
+        return isinstance(self, Intersection) or any(each.may_be_empty for each in self.members)
 
     def check(self) -> None:
         for member in self.members:
@@ -195,7 +201,10 @@ class Intersection(Combination):
 
     def check(self) -> None:
         super().check()
-        self._check_by_solving()
+        concrete = self.concrete()  # A ball's center inside the others saves a solve.
+        balls = [member for member in concrete.members if isinstance(member, Ball)]
+        if not any(concrete.includes(ball.middle()[None])[0] for ball in balls[:1]):
+            self._check_by_solving()
 
     def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
         parts = self.parts()

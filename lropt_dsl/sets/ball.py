@@ -11,7 +11,7 @@ import scipy.sparse as sp
 from lropt_dsl.arrays import Array, Shape, dense, flat, number
 from lropt_dsl.errors import DataError, EmptySetError
 from lropt_dsl.sets.affine import Affine
-from lropt_dsl.sets.base import Sample, UncertaintySet, argument
+from lropt_dsl.sets.base import Sample, UncertaintySet, argument, labels_of
 from lropt_dsl.sets.directions import Constraints, Directions
 from lropt_dsl.sets.frame import Frame, frame_of
 from lropt_dsl.sets.scale import DENSE_LIMIT, Scale, check_scale, spread
@@ -28,6 +28,7 @@ class Ball(UncertaintySet):
     def _define(self, center: Any, scale: Any, radius: Any) -> None:
         if isinstance(scale, cp.Expression):
             raise DataError("scale must hold numbers. To vary the size, make radius a Parameter.")
+        self._set(labels=labels_of(center, scale))
         radius = argument(radius, "radius")
         if radius is not None and radius.shape != ():
             raise DataError(f"radius has shape {radius.shape}. Give one number, and use scale.")

@@ -37,6 +37,7 @@ class UncertaintySet:
 
     fields: ClassVar[tuple[str, ...]] = ()  # The attributes that hold its defining arrays.
     shape: Shape | None = None  # Of its points. None until everything omitted is filled in.
+    labels: tuple[tuple[Any, ...], ...] = ()  # The indexes of arguments that came as series.
     origin: Any = None  # How a parameter fitted it, if one did. Copies keep it.
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -211,6 +212,11 @@ class UncertaintySet:
         """The entries that are not zero throughout the set, if it is known to be sparse."""
         return None
 
+    @property
+    def may_be_empty(self) -> bool:
+        """Whether another size, context or parameter value could leave it without points."""
+        return any(isinstance(array, cp.Expression) for array in self.arrays().values())
+
     def check(self) -> None:
         """Refuse a set that is empty at its parameters' current values."""
 
@@ -353,6 +359,15 @@ def argument(value: Any, name: str) -> Any:
             "cp.Parameter, and put any other term in the model itself."
         )
     return value if value.parameters() else finite(value.value, name)
+
+
+def labels_of(*arguments: Any) -> tuple[tuple[Any, ...], ...]:
+    """The index of each argument that is a pandas series."""
+    return tuple(
+        tuple(each.index)
+        for each in arguments
+        if hasattr(each, "to_frame") and hasattr(each, "index")
+    )
 
 
 def _brief(value: Any) -> str:

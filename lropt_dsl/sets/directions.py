@@ -108,7 +108,7 @@ class Directions:
         width: int,
         constraints: Constraints,
     ) -> "Directions":
-        """Add `weights[entry[i]]` times nonzero `source[i]` into `column[i]` of that nonzero's row."""
+        """Add `weights[entry[i]]` times nonzero `source[i]` into `column[i]` of its row."""
         places, target = distinct(self.row[source] * width + column)
         each = products(weights, entry, self.entries.without_parameters(constraints), source)
         entries = Affine.of(summing(target, len(places)) @ each)

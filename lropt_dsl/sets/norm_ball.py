@@ -9,7 +9,7 @@ import numpy as np
 from lropt_dsl.arrays import Array, Shape, dense, finite, number
 from lropt_dsl.errors import DataError, EmptySetError
 from lropt_dsl.sets.ball import Ball
-from lropt_dsl.sets.base import Sample, UncertaintySet
+from lropt_dsl.sets.base import Sample, UncertaintySet, labels_of
 from lropt_dsl.sets.directions import Constraints, Directions
 from lropt_dsl.sets.scale import covariance_root
 
@@ -170,9 +170,14 @@ class Box(NormBall):
     @staticmethod
     def from_bounds(lower: Any, upper: Any) -> "Box":
         """The box `lower <= u <= upper`. For a bound on one side only, use `Polyhedral`."""
+        labels = labels_of(lower, upper)
+        if any(isinstance(bound, float) and np.isinf(bound) for bound in (lower, upper)):
+            raise DataError("A box has finite bounds. For u >= 0, use Polyhedral(-np.eye(n), 0).")
         lower, upper = dense(finite(lower, "lower")), dense(finite(upper, "upper"))
         if lower.shape and upper.shape and lower.shape != upper.shape:
             raise DataError(f"lower has shape {lower.shape} and upper {upper.shape}. Match them.")
         if (lower > upper).any():
             raise EmptySetError("lower exceeds upper, so the box is empty. Swap or fix the bounds.")
-        return Box((lower + upper) / 2, (upper - lower) / 2, 1.0)._with(is_support=True)
+        return Box((lower + upper) / 2, (upper - lower) / 2, 1.0)._with(
+            is_support=True, labels=labels
+        )

@@ -8,13 +8,15 @@ import numpy as np
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.errors import SolveError
+from lropt_dsl.solvers.solver import solve
 
 
 def optimum(problem: cp.Problem) -> float:
     """The optimal value, which is infinite for an infeasible or unbounded problem."""
     try:
         with warnings.catch_warnings(action="ignore", category=UserWarning):
-            return float(problem.solve(solver=cp.CLARABEL, canon_backend="COO", warm_start=False))
+            solve(problem, {})
+            return float(problem.value)
     except cp.SolverError:
         raise SolveError(
             "The solver failed on a question about an uncertainty set. Check that the set has an "

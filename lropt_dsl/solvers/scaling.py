@@ -73,7 +73,7 @@ def is_comfortable(pattern: Pattern, numbers: Numbers) -> bool:
 
 def equilibrated(pattern: Pattern, numbers: Numbers) -> Scaling:
     """Powers of two that bring the geometric mean of each row and column of [A, b] near 1."""
-    (height, width), groups = pattern.shape, pattern.groups()
+    width, groups = pattern.shape[1], pattern.groups()
     row, column, size = groups[pattern.row], pattern.column, abs(numbers.A)
     # Rounding noise says nothing about units. Nor does a bound, which may be very loose.
     real = size > 1e-13 * np.minimum(_largest(row, size)[row], _largest(column, size)[column])
@@ -95,12 +95,43 @@ def equilibrated(pattern: Pattern, numbers: Numbers) -> Scaling:
         if abs(error).max() < 0.05:
             break
     rows, units = 2 ** np.round(rows + columns[-1]), 2 ** np.round(columns[:-1] - columns[-1])
-    rows = rows / np.maximum(1, rows * np.nan_to_num(offsets, posinf=0) / 2**10)  # Loose bounds.
     linear = abs(numbers.q * units)
-    costs = np.append(linear, abs(numbers.P) * units[pattern.upper[0]] * units[pattern.upper[1]])
+    curved = abs(numbers.P) * units[pattern.upper[0]] * units[pattern.upper[1]]
+    if bounds[telling].all() and (numbers.b >= 0).all() and linear.any() and curved.any():
+        # Only loose bounds have spoken, and a quadratic cost may stop far short of them.
+        shrink = 2 ** np.round(np.log2(min(1, linear.max() / curved.max())))
+        rows, units, linear, curved = (
+            rows / shrink,
+            units * shrink,
+            linear * shrink,
+            curved * shrink**2,
+        )
+    costs = np.append(linear, curved)
     costs = costs[costs > 1e-9 * costs.max(initial=0)]
     cost = 2 ** -np.round(np.log2(costs).mean()) if len(costs) else 1.0
-    return Scaling(rows[groups][:height], units, float(cost))
+    return Scaling(_capped(pattern, numbers, rows[groups]), units, float(cost))
+
+
+def magnified(
+    pattern: Pattern, numbers: Numbers, scaling: Scaling | None, x: Array, cost: float
+) -> Scaling | None:
+    """Units in which a solution and its cost are near 1, if in the given ones they are tiny."""
+    extent = abs(x if scaling is None else x / scaling.columns).max(initial=0)
+    size = max(abs(cost), float(abs(numbers.q) @ abs(x)))
+    old = 1.0 if scaling is None else scaling.cost
+    shrink = max(extent, 1e-6) if extent < 1e-2 else 1.0
+    if shrink == 1 and not 0 < old * size < 1e-2:
+        return None
+    units = scaling or Scaling(np.ones_like(numbers.b), np.ones_like(numbers.q), 1.0)
+    factor = 1 / max(size, 1e-6 * shrink**2 / old) if size else old
+    return Scaling(_capped(pattern, numbers, units.rows / shrink), units.columns * shrink, factor)
+
+
+def _capped(pattern: Pattern, numbers: Numbers, rows: Array) -> Array:
+    """Row factors under which no bound is huge, since a loose one would set the tolerances."""
+    groups = pattern.groups()
+    offsets = _largest(groups, np.nan_to_num(rows * abs(numbers.b), posinf=0))
+    return rows / np.maximum(1, offsets[groups] / 2**10)
 
 
 def _largest(labels: Array, sizes: Array) -> Array:

@@ -6,9 +6,9 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from lropt_dsl.counterpart.cones import ConeSolver, columns_of
-from lropt_dsl.counterpart.scaling import Numbers, Pattern
 from lropt_dsl.errors import DataError, SolveError
+from lropt_dsl.solvers.cones import ConeSolver, columns_of
+from lropt_dsl.solvers.scaling import Numbers, Pattern
 
 COMPILING = ("canon_backend", "enforce_dpp", "ignore_dpp")  # CVXPY's options for compiling,
 ELSEWHERE = ("bibtex", "gp", "method", "nlp", "qcp", "requires_grad", "solver_path")  # and others.
@@ -44,7 +44,9 @@ def solve(problem: cp.Problem, options: dict[str, Any]) -> None:
         else:
             problem.solve(solver=solver, **options)
     except cp.SolverError as error:
-        raise SolveError(f"{error} The argument solver= names another solver.") from None
+        raise SolveError(
+            f"{error} The argument solver= takes one of {cp.installed_solvers()}."
+        ) from None
 
 
 def _with_clarabel(problem: cp.Problem, options: dict[str, Any]) -> None:

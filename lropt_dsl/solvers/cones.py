@@ -1,6 +1,6 @@
 """Cone programs, handed to Clarabel in units that suit it."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import frexp
 from types import SimpleNamespace
 from typing import Any
@@ -8,13 +8,22 @@ from typing import Any
 import clarabel
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array, summing
-from lropt_dsl.counterpart.scaling import Numbers, Pattern, Scaling, equilibrated, is_comfortable
 from lropt_dsl.internals import CLARABEL_STATUSES, ConeProgram, clarabel_cones, clarabel_settings
+from lropt_dsl.solvers.scaling import (
+    Numbers,
+    Pattern,
+    Scaling,
+    equilibrated,
+    is_comfortable,
+    magnified,
+)
 
 SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
 DECISIVE = ("Solved", "PrimalInfeasible", "DualInfeasible")
+FINAL = (*DECISIVE, "MaxTime")
 CHUNK = 4_000_000  # How many of the solver's numbers are held at once.
 
 
@@ -45,7 +54,8 @@ class ConeSolver:
         self._P = _csc(*pattern.upper, (width, width))
         # Clarabel's own choice of factorization is several times slower on many small cones.
         method = "auto" if max(pattern.cones.psd, default=0) > 15 else "qdldl"
-        self._settings = clarabel_settings(verbose, {"direct_solve_method": method, **options})
+        self._verbose, self._options = verbose, {"direct_solve_method": method, **options}
+        self._settings = self._with()
         self._cones = clarabel_cones(pattern.cones)
         self._own_units = Scaling(np.ones(pattern.shape[0]), np.ones(width), 1.0)
 
@@ -57,32 +67,64 @@ class ConeSolver:
     def solve(self, numbers: Numbers, scaling: Scaling | None) -> Answer:
         """Solve in the given units, and in others if those give no accurate answer."""
         answer = self._attempt(numbers, scaling)
-        if answer.status not in DECISIVE and not answer.status.startswith("Max"):
+        if answer.status not in FINAL:
             other = equilibrated(self.pattern, numbers) if scaling is None else None
-            second = self._attempt(numbers, other)
-            close = abs(second.obj_val - answer.obj_val) <= 1e-3 * abs(answer.obj_val)
-            trusted = other is not None or close or not answer.status.startswith("Almost")
-            answer = second if second.status in DECISIVE and trusted else answer
-        if answer.status == "Solved":
-            # The gap is held to an absolute 1e-8, which says little about a cost near 0.
-            units = answer.scaling or self._own_units
-            size = units.cost * max(abs(answer.obj_val), float(abs(numbers.q) @ abs(answer.x)))
-            if 0 < size < 1e-2:
-                second = self._attempt(numbers, replace(units, cost=units.cost / max(size, 1e-5)))
-                answer = second if second.status == "Solved" else answer
+            # Shorter steps get many exponential or power cones past a stall.
+            for units, step in ((scaling, 0.8), (other, None), (other, 0.8)):
+                second = self._attempt(numbers, units, step)
+                close = abs(second.obj_val - answer.obj_val) <= 1e-3 * abs(answer.obj_val)
+                trusted = (
+                    units is not None or scaling is None or close or "Almost" not in answer.status
+                )
+                if second.status in DECISIVE and trusted:
+                    answer = second
+                    break
+                answer = (
+                    second
+                    if second.status == "AlmostSolved" != answer.status and trusted
+                    else answer
+                )
+        for _ in range(2):  # Tolerances are absolute, and say little about a solution near zero.
+            if answer.status not in ("Solved", "AlmostSolved"):
+                break
+            units = magnified(self.pattern, numbers, answer.scaling, answer.x, answer.obj_val)
+            if units is None or (second := self._attempt(numbers, units)).status != "Solved":
+                break
+            answer = second
         return answer
 
-    def _attempt(self, numbers: Numbers, scaling: Scaling | None) -> Answer:
+    def _attempt(
+        self, numbers: Numbers, scaling: Scaling | None, step: float | None = None
+    ) -> Answer:
         own = numbers if scaling is None else scaling.applied(self.pattern, numbers)
+        settings = self._settings if step is None else self._with(max_step_fraction=step)
         self._A.data, self._P.data = own.A.tolist(), own.P.tolist()
-        arguments = (self._P, own.q.tolist(), self._A, own.b.tolist(), self._cones, self._settings)
-        solver = clarabel.DefaultSolver(*arguments)
+        solver = clarabel.DefaultSolver(
+            self._P, own.q.tolist(), self._A, own.b.tolist(), self._cones, settings
+        )
         self._A.data = self._P.data = []
         raw = solver.solve()
-        x, cost = np.array(raw.x), raw.obj_val
+        status, x, cost = str(raw.status), np.array(raw.x), raw.obj_val
+        # Equalities that contradict each other come back "solved", by numbers that swamp b.
+        if status.endswith("Solved") and x @ x > 1e24 and not self._is_consistent(own):
+            status = "PrimalInfeasible"
         if scaling is not None:
             x, cost = x * scaling.columns, cost / scaling.cost
-        return Answer(str(raw.status), x, cost, raw.solve_time, raw.iterations, raw, scaling)
+        return Answer(status, x, cost, raw.solve_time, raw.iterations, raw, scaling)
+
+    def _is_consistent(self, numbers: Numbers) -> bool:
+        """Whether the equalities alone have a solution."""
+        from scipy.sparse.linalg import lsmr
+
+        pattern, count = self.pattern, self.pattern.cones.zero
+        A = sp.csr_array((numbers.A, (pattern.row, pattern.column)), pattern.shape)[:count]
+        b = numbers.b[:count]
+        return not b.any() or lsmr(A, b, atol=1e-12, btol=1e-12, maxiter=10_000)[
+            3
+        ] < 1e-6 * np.linalg.norm(b)
+
+    def _with(self, **defaults: Any) -> Any:
+        return clarabel_settings(self._verbose, defaults | self._options)
 
 
 def _csc(row: Array, column: Array, shape: tuple[int, int]) -> SimpleNamespace:

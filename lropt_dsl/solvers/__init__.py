@@ -1,0 +1,1 @@
+"""How plain convex problems are solved."""
