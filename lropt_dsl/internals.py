@@ -3,8 +3,10 @@
 `tests/test_dependencies.py` pins what each of them does.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakSet
 
 import cvxpy as cp
 import numpy as np
@@ -49,9 +51,12 @@ __all__ = [
     "diag_mat",
     "diag_vec",
     "index",
+    "integer_columns",
+    "integer_solution",
     "jacobians",
     "moreau_statuses",
     "special_index",
+    "with_backend",
 ]
 
 CLARABEL_STATUSES: dict[str, str] = CLARABEL.STATUS_MAP
@@ -70,6 +75,40 @@ def moreau_statuses(layer: Any) -> list[str]:
     """The status of each instance in a layer's last call."""
     status = layer.ctx.solver_ctx.get_torch_solver("cpu").info.status
     return [each.name for each in (status if isinstance(status, list) else [status])]
+
+
+def integer_columns(data: dict[str, Any]) -> np.ndarray:
+    """Which entries of x are integers, in the data that CVXPY gives HiGHS or SCIP."""
+    return np.array([*data["bool_vars_idx"], *data["int_vars_idx"]], dtype=int)
+
+
+def integer_solution(raw: dict[str, Any], units: np.ndarray) -> np.ndarray | None:
+    """Multiply x by its units in the raw result of HiGHS or SCIP, and return it if there is one."""
+    if "primal" in raw:
+        raw["primal"] = raw["primal"][: len(units)] * units
+    elif "solution" in raw and raw["solution"].value_valid:
+        raw["solution"].col_value = x = np.array(raw["solution"].col_value) * units
+        return x
+    return raw.get("primal")
+
+
+_not_for_coo: WeakSet[cp.Problem] = WeakSet()
+
+
+def with_backend(problem: cp.Problem, call: Callable[..., Any], **options: Any) -> Any:
+    """Call one of a problem's methods with the back end that is fastest with parameters.
+
+    That back end crashes when it scales a slice that has lost its parameter, as in
+    `2 * cp.hstack([p, x])[1:]`. The SciPy one then takes over.
+    """
+    if problem not in _not_for_coo:
+        try:
+            return call(**{"canon_backend": "COO", **options})
+        except ValueError as error:
+            if "truth value of an array" not in str(error):
+                raise
+            _not_for_coo.add(problem)
+    return call(**{"canon_backend": "SCIPY", **options})
 
 
 @dataclass(frozen=True)
@@ -92,8 +131,8 @@ class ConeProgram:
     def of(problem: cp.Problem, quadratic: bool = True) -> "ConeProgram":
         """Compile a problem whose parameters all have values. CVXPY reuses the work in `solve`."""
         options = {} if quadratic else {"use_quad_obj": False}
-        data, chain, _ = problem.get_problem_data(
-            cp.CLARABEL, canon_backend="COO", solver_opts=options
+        data, chain, _ = with_backend(
+            problem, problem.get_problem_data, solver=cp.CLARABEL, solver_opts=options
         )
         program, renamed = data["param_prob"], chain.compose_var_id_map()
         places = {v.id: renamed.get(v.id, [v.id])[0] for v in problem.variables()}

@@ -313,7 +313,7 @@ def test_handlers_written_for_cvxpy_still_catch(name, familiar):
 
 def test_misreadings_that_would_otherwise_pass_in_silence():
     u, x = lr.UncertainParameter(data=FRAME), cp.Variable(3)
-    with pytest.raises(lr.RobustRuleError, match=r"(?s)holds no decision.*Polyhedral"):
+    with pytest.raises(lr.RobustRuleError, match=r"(?s)holds no decision.*from_bounds"):
         lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x, u >= 0]).solve()
     with pytest.raises(lr.DataError, match=r"pass eta=0\.05"):
         lr.RobustProblem(cp.Minimize(cp.sum(x)), [u <= x]).train(eta=0.95)

@@ -335,3 +335,20 @@ def test_running_out_of_space_leaves_the_earlier_file(trained, tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert caught.value.filename == str(path.resolve())
     assert {p: p.read_bytes() for p in tmp_path.iterdir()} == {path: b"earlier"}
+
+
+def test_swapped_parameters_and_other_instances(tmp_path):
+    rows, path = np.random.default_rng(0).normal([0, 100], 1, (300, 2)), tmp_path / "state"
+
+    def declared(order=(0, 1), prices=(1, 2)):
+        price, x = lr.ContextParameter((), prices, paired=False), cp.Variable(2)
+        each = [lr.UncertainParameter((), lr.Box(), rows[:, i]) for i in order]
+        return lr.RobustProblem(cp.Minimize(cp.sum(x)), [price * each[0] <= x[0], each[1] <= x[1]])
+
+    (problem := declared()).train(learn="size")
+    problem.save(path)
+    with pytest.raises(lr.ModelError, match="another parameter's place"):
+        declared(order=(1, 0)).load(path)
+    for prices, certified in (((1, 2), True), ((-1, -2), False)):
+        (other := declared(prices=prices)).load(path)
+        assert (other.certificate is not None) is certified

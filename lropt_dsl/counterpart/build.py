@@ -39,6 +39,7 @@ class Counterpart:
         self.rewritings = [reformulator.rewrite(statement) for statement in model.statements]
         self._robust = reformulator.assemble(self.rewritings)
         self.enumerated = {u: regions[u].concrete() for u in reformulator.enumerated}
+        self.domains = reformulator.dualizer.domains
         self._pieces = [sum(rows.form.size for rows in each.rows) for each in self.rewritings]
         for each in self.rewritings:
             each.rows = []  # They can be as large as the problem itself.

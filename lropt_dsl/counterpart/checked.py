@@ -49,7 +49,7 @@ def _empty_sets(sets: Regions, instances: Instances) -> Refusals:
 def _inexact(batch: Batch, sets: Regions, instances: Instances, solutions: Solutions) -> Refusals:
     """The instances whose relaxation is not tight."""
     counterpart, refused = batch.latest, Refusals()
-    if all(each.relaxed is None for each in counterpart.rewritings):
+    if not counterpart.domains and all(each.relaxed is None for each in counterpart.rewritings):
         return refused
     with borrowed([*instances.rows, *batch.model.variables]):
         for i in np.flatnonzero(solutions.statuses != cp.SOLVER_ERROR).tolist():

@@ -5,6 +5,7 @@ from math import prod
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
 from lropt_dsl.counterpart.dualize import Dualizer, Regions
 from lropt_dsl.counterpart.form import Form
@@ -79,7 +80,14 @@ def _conjugated(form: Form, terms: Terms, dualizer: Dualizer) -> Form:
 
         slopes = cp.reshape(dualizer.affine(multiplier).expression(), (count, -1), order="C")
         weight = dualizer.affine(dualizer.exact(terms.coefficient.take(at), block)).expression()
+        if (degree := _degree(block)) is not None:  # f(z) = unit^degree f(z / unit)
+            sizes = dualizer.units(inputs).reshape(count, -1)
+            unit = np.where(sizes == 1, 0, sizes).max(axis=1) + (sizes == 1).all(axis=1)
+            slopes, weight = sp.diags_array(unit) @ slopes, sp.diags_array(unit**degree) @ weight
         directions = cp.hstack([-slopes, cp.reshape(sign * weight, (count, 1), order="C")])
+        if block.numeric is not None and block.expression.domain:
+            # An odd or a negative power has a value below zero, but not its curvature.
+            dualizer.domains[block.expression] = degree is not None and not 0 < degree < 1
         conjugate = space.variable(count)
         support = _hypograph(block, sign).support(directions, dualizer.constraints)
         dualizer.constraints.append(support <= dualizer.affine(conjugate).expression())
@@ -88,6 +96,13 @@ def _conjugated(form: Form, terms: Terms, dualizer: Dualizer) -> Form:
         parts.append(linear.moved(form.size, terms.row[at][linear.row // block.width]))
         parts.append(conjugate.moved(form.size, terms.row[at]))
     return Form.sum(parts)
+
+
+def _degree(block: Block) -> float | None:
+    """The degree of a term that is a power or a sum of squares."""
+    if block.kind == Kind.SQUARES:
+        return 2
+    return float(block.expression.p.value) if isinstance(block.expression, cp.Power) else None
 
 
 def _hypograph(block: Block, sign: int) -> ConicForm:

@@ -7,10 +7,10 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from lropt_dsl.arrays import distinct, flat
+from lropt_dsl.arrays import Array, distinct, flat
 from lropt_dsl.counterpart.form import DECISION_MASK, WEIGHT_SHIFT, Form
 from lropt_dsl.counterpart.space import Block, Kind, Space
-from lropt_dsl.errors import RobustRuleError
+from lropt_dsl.errors import ModelError, RobustRuleError
 from lropt_dsl.modeling.tree import Derived, made_dpp
 from lropt_dsl.products import products
 from lropt_dsl.sets.affine import Affine
@@ -23,20 +23,54 @@ Regions = Mapping[Any, UncertaintySet]  # A set for each uncertain parameter.
 class Dualizer:
     """Writes forms in CVXPY, and collects the constraints on the variables that this takes."""
 
-    def __init__(self, space: Space) -> None:
-        self.space = space
+    def __init__(self, space: Space, regions: Regions) -> None:
+        self.space, self.regions = space, regions
         self.constraints: Constraints = []
+        # The concave terms with a domain, and whether the whole set must lie in it.
+        self.domains: dict[cp.Expression, bool] = {}
         self._leaves: dict[Block, cp.Expression] = {}
+        self._extremes: dict[Any, Array] = {}
 
-    def checkpoint(self) -> tuple[int, int]:
+    def checkpoint(self) -> tuple[int, int, int]:
         """The state to which `restore` returns."""
-        return len(self.constraints), len(self._leaves)
+        return len(self.constraints), len(self._leaves), len(self.domains)
 
-    def restore(self, checkpoint: tuple[int, int]) -> None:
+    def restore(self, checkpoint: tuple[int, int, int]) -> None:
         """Forget everything written since a checkpoint."""
         del self.constraints[checkpoint[0] :]
-        while len(self._leaves) > checkpoint[1]:
-            self._leaves.popitem()
+        for table, size in zip((self._leaves, self.domains), checkpoint[1:], strict=True):
+            while len(table) > size:
+                table.popitem()
+
+    def units(self, form: Form, varying: bool = False) -> Array:
+        """Roughly each row's size (or range) over the sets; 1 where that is near 1 or unknown.
+
+        A square is a cone that compares its value with 1, which no scaling of rows can mend.
+        """
+        form = form.only(~self.space.nonlinear(form) & (form.feature == 0))
+        values = np.zeros((2, form.size))
+        for block, at in self.space.symbols.split(form.symbol):
+            points = self._extreme_points(block.expression) if block.start else np.ones((2, 1))
+            for total, point in zip(values, points, strict=True):
+                np.add.at(
+                    total, form.row[at], form.value[at] * point[form.symbol[at] - block.start]
+                )
+        values = np.diff(values, axis=0) if varying else values
+        sizes = np.nan_to_num(abs(values), nan=0, posinf=0).max(axis=0)
+        return np.where((sizes == 0) | ((sizes > 1 / 30) & (sizes < 30)), 1, sizes)
+
+    def _extreme_points(self, parameter: Any) -> Array:
+        if parameter not in self._extremes:
+            direction = np.cos(np.arange(parameter.size))
+            try:
+                region = self.regions[parameter].concrete()
+                points = getattr(region, "points", None)
+                if points is None:
+                    points = region.maximize(np.array([direction, -direction]))[1]
+            except ModelError:  # The set has a parameter without a value.
+                points = np.zeros((1, parameter.size))
+            self._extremes[parameter] = points[[0, -1]].reshape(2, -1)
+        return self._extremes[parameter]
 
     def worst(self, form: Form, regions: Regions, level: bool = False) -> cp.Expression:
         """Each row's largest value. With `level`, rows are also made constant over the sets."""

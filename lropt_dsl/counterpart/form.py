@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
@@ -42,7 +43,7 @@ class Form:
         return Form(size, zeros + row, zeros + symbol, zeros + feature, zeros + value)
 
     @staticmethod
-    def constant(array: Array) -> "Form":
+    def constant(array: Any) -> "Form":
         """The entries of a dense or sparse array, in row-major order."""
         if not sp.issparse(array):
             values = np.ravel(array)

@@ -1,7 +1,6 @@
 """Values of a model's parameters, for many instances at once."""
 
 import contextlib
-import warnings
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,13 +9,14 @@ import numpy as np
 
 from lropt_dsl.arrays import Array, dense
 from lropt_dsl.modeling.tree import Derived, evaluated
+from lropt_dsl.quiet import quiet
 from lropt_dsl.sets.base import UncertaintySet
 
 
 @contextlib.contextmanager
 def borrowed(leaves: list[Any]) -> Iterator[None]:
     """Put the values of some variables and parameters back afterwards."""
-    with warnings.catch_warnings(action="ignore"):  # CVXPY warns on reading sparse leaves.
+    with quiet():  # CVXPY warns on reading sparse leaves.
         saved = [(leaf, leaf.value) for leaf in leaves if not isinstance(leaf, cp.CallbackParam)]
         try:
             yield

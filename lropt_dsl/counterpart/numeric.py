@@ -16,6 +16,8 @@ from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.space import Block, Kind, Space
 from lropt_dsl.modeling.tree import apply
 
+PIECEWISE = (Kind.MAXIMUM, Kind.EXPECTATION, Kind.CVAR)  # Once realized, a risk is a maximum.
+
 
 class Algebra:
     """The few operations that arrays and tensors spell differently."""
@@ -83,9 +85,9 @@ class Plan:
         return abs(self.matrix)
 
     @cached_property
-    def parts(self) -> sp.csr_array:
-        """Adds up coefficients by row: first the certain ones, then the uncertain ones."""
-        return summing(self.row + self.size * (self.symbol > 0), 2 * self.size)
+    def by_row(self) -> sp.csr_array:
+        """Adds up the coefficients of each row."""
+        return summing(self.row, self.size)
 
 
 class Evaluator:
@@ -172,7 +174,7 @@ class Point:
 
     def _term(self, block: Block, inputs: Any) -> Any:
         inputs = inputs.reshape(*inputs.shape[:2], block.size, block.width)
-        if block.kind in (Kind.MAXIMUM, Kind.EXPECTATION, Kind.CVAR):  # A risk, once realized.
+        if block.kind in PIECEWISE:
             return self.algebra.largest(inputs)
         if block.kind in (Kind.SQUARES, Kind.NORM):
             squares = (inputs * inputs).sum(-1)
@@ -196,40 +198,35 @@ class Point:
             self._values[block] = value
         return self._values[block]
 
-    def magnitudes(self, form: Form, typical: Mapping[Any, Array], how: str) -> tuple[Array, Array]:
-        """The size of each row's certain part and of its uncertain part, as (instances, rows).
+    def sizes(self, form: Form, floored: bool = False) -> Array:
+        """`coefficients` as they would be if nothing cancelled.
 
-        Args:
-            form: The rows.
-            typical: A size for each entry of each uncertain parameter.
-            how: `"net"` for the coefficients as they are; `"gross"` for their entries before they
-                cancel; `"noise"` for the same with each variable at its largest entry, which a
-                solver's error in any of its entries is relative to.
+        If `floored`, a variable counts at its largest entry, held between 0.01 and 1: that is what
+        a solver's noise in an entry near zero is relative to.
         """
         plan, plain = self.evaluator.plan(form), Algebra()
-        if how == "net":
-            coefficients = abs(self.coefficients(form))
-        else:
-            sizes = [abs(self._decision(block)) for block in plan.decisions]
-            if how == "noise":
-                sizes = [np.maximum(v.max(axis=1, keepdims=True), 1e-2) + 0 * v for v in sizes]
-            features = plain.join(sizes)[:, plan.decision] * abs(self._weights(plan))
-            coefficients = plain.linear(plan.magnitudes, features)
-        symbols = [np.ones((1, 1))]
-        for block in plan.symbols[1:]:
-            own = (
-                self._term_sizes(block, typical, how) if block.width else typical[block.expression]
-            )
-            symbols.append(np.atleast_2d(own))
-        parts = plain.linear(plan.parts, coefficients * plain.join(symbols)[:, plan.place])
-        return parts[:, : plan.size], parts[:, plan.size :]
+        sizes = [abs(self._decision(block)) for block in plan.decisions]
+        if floored:
+            sizes = [v.max(axis=1, keepdims=True).clip(1e-2, 1) + 0 * v for v in sizes]
+        features = plain.join(sizes)[:, plan.decision] * abs(self._weights(plan))
+        return plain.linear(plan.magnitudes, features)
 
-    def _term_sizes(self, block: Block, typical: Mapping[Any, Array], how: str) -> Array:
-        key = (block, id(typical), how)
-        if block.numeric is not None:  # Nothing is known of its size, but it does move.
-            return np.full(block.size, 1e100 if how == "net" else 0)
-        if key not in self._values:
-            inputs = np.add(*self.magnitudes(block.inner, typical, how))
-            largest = inputs.reshape(-1, block.size, block.width).max(axis=-1)
-            self._values[key] = largest**2 if block.kind == Kind.SQUARES else largest
-        return self._values[key]
+    def magnitudes(self, form: Form, typical: Mapping[Any, Array]) -> Array:
+        """The size of each row's piecewise linear terms before they cancel, for each instance.
+
+        `typical` has a size for each entry of each uncertain parameter.
+        """
+        plan, plain, symbols = self.evaluator.plan(form), Algebra(), [np.ones((1, 1))]
+        for block in plan.symbols[1:]:
+            if not block.width:
+                symbols.append(typical[block.expression][None])
+            elif block.kind not in PIECEWISE:
+                symbols.append(np.zeros((1, block.size)))
+            else:
+                if (block, "size") not in self._values:
+                    inputs = self.magnitudes(block.inner, typical)
+                    self._values[block, "size"] = inputs.reshape(-1, block.size, block.width).max(
+                        -1
+                    )
+                symbols.append(self._values[block, "size"])
+        return plain.linear(plan.by_row, self.sizes(form) * plain.join(symbols)[:, plan.place])

@@ -78,7 +78,12 @@ def bounded(row: QuadraticRow, dualizer: Dualizer, regions: Regions) -> Form:
     """The row, with a new variable in place of the worst case over the ellipsoid."""
     bound = dualizer.space.variable(1)
     limit = cp.reshape(dualizer.affine(bound).expression(), (1, 1), order="C")
-    form = dualizer.exact(Form.stack([row.linear, row.inputs]), row.term)
+    inputs, weights = row.inputs, row.weights
+    if weights is not None:  # Bring the corner of the matrix to the size of its other entries.
+        fixed = np.bincount(weights.row, weights.value * (weights.feature == 0), weights.size)
+        unit = dualizer.units(inputs.times(1 / np.where(fixed > 0, fixed, 1)), varying=True)
+        inputs, weights = inputs.times(unit), weights.times(unit**2)
+    form = dualizer.exact(Form.stack([row.linear, inputs]), row.term)
     for part in regions[row.parameter].parts():
         assert isinstance(part, NormBall)
         directions = next(dualizer.directions(form))[1]
@@ -92,10 +97,10 @@ def bounded(row: QuadraticRow, dualizer: Dualizer, regions: Regions) -> Form:
         matrix = Directions(form.size, size, slopes.row, column, slopes.entries).dense()
         g, A = matrix[:1], matrix[1:]
         h, c = (cp.reshape(v, (-1, 1), order="C") for v in (offset[:1], offset[1:]))
-        if row.weights is None:
+        if weights is None:
             corner = limit[0, 0] * np.eye(row.inputs.size)
         else:
-            corner = cp.diag(dualizer.affine(dualizer.exact(row.weights, row.term)).expression())
+            corner = cp.diag(dualizer.affine(dualizer.exact(weights, row.term)).expression())
         # By the S-lemma and a Schur complement, this holds just when the row does for |z| <= 1.
         multiplier = cp.Variable()
         blocks = [

@@ -56,7 +56,7 @@ class Reformulator:
     def __init__(
         self, forms: Translator, regions: Regions, templates: Regions, approximate: bool
     ) -> None:
-        self.forms, self.space, self.dualizer = forms, forms.space, Dualizer(forms.space)
+        self.forms, self.space, self.dualizer = forms, forms.space, Dualizer(forms.space, regions)
         self.regions, self.templates, self.approximate = regions, templates, approximate
         self.enumerated: set[Any] = set()  # Parameters whose points are written into constraints.
 

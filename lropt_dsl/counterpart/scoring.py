@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -15,12 +14,11 @@ from lropt_dsl.counterpart.maxima import pieces_of
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.numeric import Algebra, Evaluator, Point
 from lropt_dsl.errors import RobustRuleError
-from lropt_dsl.sets.scale import spread as deviations
 
 PIECES = 64  # A row with more is scored whole.
 CHUNK = 2_000_000  # How many values are held at once.
-TOLERANCE = 1e-6  # A row is violated if it exceeds this share of the size of its terms,
-SPREAD_TOLERANCE = 1e-4  # or this share of how far the uncertainty moves it, if that is less.
+TOLERANCE = 1e-4  # A piece is violated if it exceeds this share of how far the data moves it.
+NOISE = 1e-6  # Relative to the numbers beside it, anything less may be the solver's error.
 
 
 @dataclass(frozen=True)
@@ -100,25 +98,22 @@ class Scorer:
             return cost
         return cost + point.algebra.largest(values[..., self.of_objective])
 
-    def tolerances(self, point: Point, level: Any, spread: Any) -> Array:
-        """How far above zero each piece may be from the solver's error alone.
+    def tolerances(self, point: Point, level: Any, probed: Array) -> Array:
+        """How far above zero each piece may be, given its values on a few typical rows.
 
         It is infinite for a piece whose uncertainty the decision has switched off. Such a piece
         holds on the set, and so everywhere, however large the solver's error is beside its terms.
         """
-        sway = point.magnitudes(self.pieces, spread, "net")[1]
-        reach = point.magnitudes(self.pieces, spread, "noise")[1]
-        size = np.add(*point.magnitudes(self.pieces, level, "noise"))
-        still = sway <= TOLERANCE * reach
-        if (still & (sway > 0)).any():  # Or else one entry of a variable is just much the smallest.
-            gross = np.add(*point.magnitudes(self.pieces, level, "gross"))
-            still &= (sway <= TOLERANCE * gross) | ~self._has_constant
-        return np.where(still, np.inf, np.minimum(TOLERANCE * size, SPREAD_TOLERANCE * sway))
-
-    @cached_property
-    def _has_constant(self) -> Array:
-        fixed = (self.pieces.symbol == 0) & (self.pieces.decision == 0)
-        return np.bincount(self.pieces.row[fixed], minlength=self.pieces.size) > 0
+        size, plan = point.magnitudes(self.pieces, level), self.evaluator.plan(self.pieces)
+        sway = _typical_deviation(probed, 1e-13 * size)
+        clear = abs(point.coefficients(self.pieces)) > NOISE * point.sizes(self.pieces, True)
+        still = point.algebra.linear(plan.by_row, 1.0 * (clear & (plan.symbol > 0))) == 0
+        if (still & (sway > 0)).any():  # Unless small coefficients meet large uncertainty.
+            largest = np.maximum(
+                size.max(axis=1, keepdims=True), point.magnitudes(self.cost, level)
+            )
+            still &= (sway <= NOISE * size) | (size <= NOISE * largest)
+        return np.where(still, np.inf, np.where(sway > 0, TOLERANCE * sway, NOISE / 10 * size))
 
     def scores(
         self, trial: Trial, solutions: Solutions, shift: float = 0.0, units: Array | None = None
@@ -132,7 +127,7 @@ class Scorer:
         shape = (trial.rows, 1) if paired else (trial.instances.count, trial.rows)
         which = np.arange(shape[0]) if trial.place is None else trial.place
         violated, realized, excess = np.ones(shape, dtype=bool), *np.full((2, *shape), np.nan)
-        level, spread, probe = summary(trial.samples)
+        level, probe = summary(trial.samples)
         for rows, columns in self._chunks(np.flatnonzero(solutions.solved[which]), shape[1]):
             point = self.point(
                 trial.instances.take(which[rows]), solutions.take(which[rows]).decisions
@@ -141,11 +136,12 @@ class Scorer:
                 u: v[rows, None] if paired else v[None, columns] for u, v in trial.samples.items()
             }
             values = point.values(self.pieces, samples)
-            tolerances = self.tolerances(point, level, spread)
+            probed = point.values(self.pieces, probe)
+            tolerances = self.tolerances(point, level, probed)
             violated[rows, columns] = ~(values <= tolerances[:, None]).all(axis=-1)
             realized[rows, columns] = self.realized(point, values)
             if units is not None:
-                moved = spreads(point.values(self.pieces, probe)) > 10 * tolerances
+                moved = spreads(probed) > tolerances
                 values = np.where(moved[:, None], (values - shift) / units[self.parent], -np.inf)
             excess[rows, columns] = np.fmax.reduce(values, axis=-1, initial=-np.inf)
         solved = np.broadcast_to(solutions.solved[which, None], shape)
@@ -163,17 +159,21 @@ class Scorer:
                 yield rows[row : row + tall], slice(column, column + wide)
 
 
-def summary(samples: Mapping[Any, Array]) -> tuple[dict[Any, Array], ...]:
-    """Each entry's typical size and spread, and a few rows on which to probe a piece's spread."""
-    some = {u: rows[:: max(1, len(rows) // 256)] for u, rows in samples.items()}
-    probe = {u: rows[None, :: max(1, len(rows) // 32)] for u, rows in some.items()}
-    level = {u: abs(rows).mean(axis=0) for u, rows in some.items()}
-    spread = {u: deviations(rows) for u, rows in some.items()}
-    # An entry that is constant here may still differ from the set's center by its own size.
-    spread = {
-        u: np.where(own > 0, own, np.where(level[u] > 0, level[u], 1)) for u, own in spread.items()
-    }
-    return level, spread, probe
+def summary(samples: Mapping[Any, Array]) -> tuple[dict[Any, Array], dict[Any, Array]]:
+    """Each entry's typical size, and a few rows on which to see how far a piece moves."""
+    some = {u: rows[:: max(1, len(rows) // 32)] for u, rows in samples.items()}
+    level = {u: np.median(abs(rows), axis=0) for u, rows in some.items()}
+    return level, {u: rows[None] for u, rows in some.items()}
+
+
+def _typical_deviation(values: Array, rounding: Array) -> Array:
+    """The median distance from the median, among realizations that differ from it at all."""
+    values = np.sort(np.where(np.isfinite(values), values, 0), axis=1)
+    count = values.shape[1]
+    distances = np.sort(abs(values - values[:, [count // 2]]), axis=1)
+    equal = (distances <= rounding[:, None]).sum(axis=1, keepdims=True)
+    middle = np.take_along_axis(distances, (equal + count - 1) // 2, axis=1)
+    return (middle * (equal < count))[:, 0]
 
 
 def spreads(values: Array) -> Array:

@@ -8,9 +8,11 @@ import numpy as np
 from lropt_dsl.arrays import dense
 from lropt_dsl.counterpart.batch import Batch, borrowed
 from lropt_dsl.counterpart.build import Counterpart
+from lropt_dsl.counterpart.domains import check_domains
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.model import Model
+from lropt_dsl.counterpart.translate import UNCERTAIN, Survey
 from lropt_dsl.counterpart.worst_case import worst_case
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.modeling.tree import evaluated, substituted
@@ -67,6 +69,7 @@ def _best_at_center(counterpart: Counterpart, options: dict[str, Any]) -> None:
 def check_relaxations(counterpart: Counterpart, status: str, regions: Regions) -> None:
     """A nonlinear coefficient was relaxed, so a solution that is truly feasible is optimal."""
     model = counterpart.model
+    check_domains(counterpart.domains, regions)
     for each in counterpart.rewritings:
         if each.relaxed is None or status.startswith("infeasible"):
             continue
@@ -74,7 +77,7 @@ def check_relaxations(counterpart: Counterpart, status: str, regions: Regions) -
         expression = each.statement.expression
         for sign in (1, -1) if exact and each.statement.equality else (1,) * exact:
             worst = worst_case(sign * expression, model.signs, regions)
-            exact = exact and bool(np.all(worst.value <= 1e-6 * _size(expression, worst)))
+            exact = exact and bool(np.all(worst.value <= _allowance(expression, worst)))
         if not exact:
             raise RobustRuleError(
                 each.relaxed,
@@ -85,11 +88,15 @@ def check_relaxations(counterpart: Counterpart, status: str, regions: Regions) -
             )
 
 
-def _size(expression: cp.Expression, worst: Any) -> Any:
-    """The size of a sum's largest term, at one of its worst points."""
-    point = {u: rows.reshape(-1, *u.shape)[0] for u, rows in worst.realizations.items()}
+def _allowance(expression: cp.Expression, worst: Any) -> float:
+    """The solver's error in a sum, judged from its terms at one of its worst points."""
+    survey, point = Survey(), {u: v.reshape(-1, *u.shape)[0] for u, v in worst.realizations.items()}
+    survey(expression)
+    point |= {v: np.maximum(abs(dense(v)), 1e-2) for v in survey.variables}
     terms = expression.args if isinstance(expression, cp.AddExpression) else [expression]
-    return max(1e-2, *(abs(evaluated(term, point)).max() for term in terms))
+    shares = [1e-6 if survey(term) & UNCERTAIN else 3e-8 for term in terms]
+    sizes = [np.nan_to_num(abs(evaluated(term, point)), posinf=0).max() for term in terms]
+    return float(np.dot(shares, sizes))
 
 
 def explain_infeasibility(model: Model, approximate: bool) -> None:
@@ -102,7 +109,7 @@ def explain_infeasibility(model: Model, approximate: bool) -> None:
                 each.source,
                 "This constraint holds no decision, and is false for part of the set. A constraint "
                 "must hold for every value; it does not rule values out.",
-                "Put it in the set instead. For u >= 0, that is `set & Polyhedral(-np.eye(n), 0)`.",
+                "Put it in the set. For u >= 0, that is `set & Box.from_bounds(0, np.inf)`.",
             )
     equalities = [each.source for each in model.statements if each.equality]
     others = [each.source for each in model.statements if not each.equality]

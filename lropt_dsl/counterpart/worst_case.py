@@ -134,7 +134,7 @@ class _Search:
 
     def _concave(self, form: Form, regions: Any) -> tuple[Array, Array]:
         """A maximizer is the worst value's gradient in a linear term, which a dual gives."""
-        dualizer, tilts = Dualizer(self.space), {}
+        dualizer, tilts = Dualizer(self.space, self.regions), {}
         linear = linearized(form, dualizer)
         for block in self.space.symbols.blocks:
             if block.start and not block.width:

@@ -1,6 +1,5 @@
 """The stochastic augmented Lagrangian method of Wang, Becker, Van Parys and Stellato."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
@@ -9,6 +8,7 @@ import torch
 
 from lropt_dsl.counterpart.scoring import Trial
 from lropt_dsl.learning.objective import Objective
+from lropt_dsl.quiet import quiet
 
 PENALTY = 3.0  # mu, as a multiple of the multiplier.
 MEMORY = (0.7, 0.95)  # Of Adam's two moments. Longer ones overshoot the penalty's narrow valley.
@@ -74,7 +74,7 @@ def differentiate(loss: torch.Tensor, tensors: list[torch.Tensor]) -> bool:
     if not (loss.isfinite() and loss.requires_grad):
         return False
     try:
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        with quiet():
             gradients = torch.autograd.grad(loss, tensors, allow_unused=True)
     except BaseException as error:  # Moreau panics on a NaN, and a panic is not an Exception.
         if type(error).__name__ != "PanicException":

@@ -1,6 +1,5 @@
 """The counterpart as a differentiable function of its sets' arrays."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -18,6 +17,7 @@ from lropt_dsl.internals import ConeProgram, moreau_statuses
 from lropt_dsl.learning.algebra import Tensors, tensor
 from lropt_dsl.modeling.tree import Derived, substituted
 from lropt_dsl.products import Excerpt, products
+from lropt_dsl.quiet import quiet
 from lropt_dsl.sets.conic import in_cones
 from lropt_dsl.solvers.cones import SOLVED, ConeSolver, Parametrized
 from lropt_dsl.solvers.scaling import Scaling, equilibrated
@@ -58,8 +58,9 @@ class Layer:
         scaling = equilibrated(pattern, numbers)
         first = ConeSolver(pattern, {}).solve(numbers, scaling)
         # A solution of zero has no size, and the units that magnify it would not last.
-        if first.scaling is not None and abs(first.x / first.scaling.columns).max() > 1e-2:
-            scaling = first.scaling
+        units = first.scaling
+        if units is not None and units.origin is None and abs(first.x / units.columns).max() > 1e-2:
+            scaling = units
         self._units, self._places = tensor(scaling.columns), {}
         for variable in counterpart.model.variables:
             start = self.cones.program.variables[plain.get(variable, variable).id]
@@ -69,7 +70,8 @@ class Layer:
         theta.value, inputs = stack[:-1, 0], scaled.parameters()
         self._picks = [slice(None) if each is theta else each.index for each in inputs]
         options = {"solver": backend.upper(), "solver_args": dict(BACKENDS[backend])}
-        self._layer = CvxpyLayer(scaled, inputs, [x], canon_backend="COO", **options)
+        with quiet():
+            self._layer = CvxpyLayer(scaled, inputs, [x], canon_backend="COO", **options)
 
     def __call__(
         self, arrays: Mapping[Any, Mapping[str, torch.Tensor]], instances: Instances
@@ -93,7 +95,7 @@ class Layer:
         options = DIFFCP_BACKWARD if self.backend == "diffcp" and stack.requires_grad else {}
         # A failed instance gives a plausible solution and a meaningless gradient, so it goes.
         while solved.any():
-            with warnings.catch_warnings(action="ignore"):
+            with quiet():
                 own = stack if solved.all() else stack[solved]
                 (x,) = self._layer(*(own[:, pick] for pick in self._picks), solver_args=options)
             if self.backend == "moreau":

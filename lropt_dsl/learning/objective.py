@@ -23,7 +23,7 @@ class Units:
 
     def __init__(self, scorer: Scorer, samples: Mapping[Any, Array]) -> None:
         self.scorer = scorer
-        self.level, self.spread, self.probe = summary(samples)
+        self.level, self.probe = summary(samples)
         self.rows: Any = None
 
     def observe(self, point: Point) -> Array:
@@ -31,18 +31,16 @@ class Units:
 
         A piece that does not move cannot be violated. If it is tight, it would pin the CVaR at 0.
         """
-        spread = spreads(point.values(self.scorer.pieces, self.probe))
-        if self.rows is None:
-            reach = point.magnitudes(self.scorer.pieces, self.spread, "noise")[1]
-            size = np.add(*point.magnitudes(self.scorer.pieces, self.level, "gross"))
-            self.floor = (1e-5 * reach + 1e-10 * size).max(axis=0)
-        moved = spread > self.floor
+        probed = point.values(self.scorer.pieces, self.probe)
+        spread = spreads(probed)
+        moved = spread > self.scorer.tolerances(point, self.level, probed)
         typical = (spread * moved).sum(axis=0) / np.maximum(moved.sum(axis=0), 1)
-        rows = np.full(self.scorer.rows, 1e-300)
-        np.maximum.at(rows, self.scorer.parent, np.maximum(typical, self.floor))
-        self.rows = (
-            rows if self.rows is None else np.maximum(0.8 * self.rows + 0.2 * rows, rows / 2)
-        )
+        rows = np.zeros(self.scorer.rows)
+        np.maximum.at(rows, self.scorer.parent, typical)
+        # A row that has not moved yet takes its first spread as soon as it has one.
+        old = np.full(len(rows), np.inf) if self.rows is None else self.rows
+        followed = np.where(np.isinf(old), rows, np.maximum(0.8 * old + 0.2 * rows, rows / 2))
+        self.rows = np.where(rows > 0, followed, old)
         return moved
 
 

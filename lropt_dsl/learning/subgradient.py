@@ -1,6 +1,5 @@
 """The projected subgradient method of Patel, Rayan and Tewari (CPO-OPT)."""
 
-import warnings
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ import numpy as np
 from lropt_dsl.arrays import Array, flat, number, whole
 from lropt_dsl.errors import DataError, ModelError, SolveError, abbreviate
 from lropt_dsl.modeling.uncertain import UncertainParameter
+from lropt_dsl.quiet import quiet
 from lropt_dsl.sets.ball import Ball
 from lropt_dsl.solvers.solver import solve
 
@@ -94,8 +94,7 @@ def projected_subgradient(
     adversary = Adversary(cost, x.shape, _balls(u))
     before = [(variable, variable.value) for variable in feasible.projection.variables()]
     try:
-        with warnings.catch_warnings():  # The result's bounds say how accurate it is.
-            warnings.filterwarnings("ignore", "Solution may be inaccurate")
+        with quiet():  # The result's bounds say how accurate it is.
             return _descend(adversary, feasible, steps, step_size)
     except BaseException:
         for variable, value in before:

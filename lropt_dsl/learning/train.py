@@ -59,7 +59,7 @@ class Training:
         for u in self.model.uncertain:
             fitted = u.fitted(np.sort(rows), self.options.seed)
             values = {k: dense(v) for k, v in fitted.arrays().items() if hasattr(v, "parameters")}
-            sets[u] = fitted.replace({k: v[()] for k, v in values.items()})
+            sets[u] = fitted.replace({k: v.copy()[()] for k, v in values.items()})
         if not any(each.size_fields for each in sets.values()):
             raise DataError("No set in the model has a size to train. Use a set with a radius.")
         return self._curve(sets)

@@ -10,6 +10,7 @@ import numpy as np
 from lropt_dsl.arrays import Array, dense
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.internals import AffAtom, Atom, DivExpression
+from lropt_dsl.modeling.risk import CVaR, RiskMeasure, cvar, expectation
 from lropt_dsl.modeling.rule import DecisionRule
 
 COMPOUND = (Atom, cp.Constraint)
@@ -78,6 +79,10 @@ def substituted(root: Any, values: Mapping[Any, Any]) -> Any:
         if id(node) in replacements:
             return replacements[id(node)]
         new = rebuilt(node, args)
+        if new is not node and isinstance(
+            new, RiskMeasure
+        ):  # It is no longer one if nothing random is left.
+            new = cvar(args[0], new.eta) if isinstance(new, CVaR) else expectation(args[0])
         constant = all(isinstance(arg, cp.Constant) for arg in args) and not hidden(node)
         if new is node or not constant or not isinstance(new, Atom):
             return new

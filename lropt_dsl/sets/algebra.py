@@ -202,9 +202,38 @@ class Intersection(Combination):
     def check(self) -> None:
         super().check()
         concrete = self.concrete()  # A ball's center inside the others saves a solve.
+        if not vars(concrete).get("_parts_checked"):
+            concrete._check_parts()
         balls = [member for member in concrete.members if isinstance(member, Ball)]
         if not any(concrete.includes(ball.middle()[None])[0] for ball in balls[:1]):
             self._check_by_solving()
+            self._check_overlap(concrete)
+
+    def _check_parts(self) -> None:
+        """Where unbounded members do not meet, the dual can be as infeasible as their part."""
+        for part in self.parts() if len(self.parts()) > 1 else ():
+            members, axes = getattr(part, "members", ()), np.eye(self.dimension)
+            if any(isinstance(member, Ball) for member in members) or is_inhabited(part):
+                continue
+            if all(np.isinf(each.maximize(np.r_[axes, -axes])[0]).any() for each in members):
+                raise DataError(
+                    f"{part!r} is an empty part of the set, whose members are all unbounded. "
+                    "Remove it from the union, or bound one of them."
+                )
+        self._set(_parts_checked=True)
+
+    def _check_overlap(self, concrete: "Intersection") -> None:
+        """Duality needs more than a point where curved members touch."""
+        curved = [1 < getattr(member, "p", 1) < np.inf for member in concrete.members]
+        if any(curved) and not vars(concrete).get("_overlaps"):
+            pairs = zip(concrete.members, curved, strict=True)
+            inner = concrete._with(members=tuple(m.scaled(1 - 1e-5) if c else m for m, c in pairs))
+            if not any(map(is_inhabited, inner.parts())):
+                raise DataError(
+                    f"The members of {self!r} only touch, and then have no exact counterpart. "
+                    "Enlarge one of them, or give the point as Scenarios."
+                )
+            concrete._set(_overlaps=True)
 
     def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
         parts = self.parts()

@@ -109,7 +109,7 @@ class UncertaintySet:
                 )
             result = self.fit(shape, None)
         arrays = result.arrays().items()
-        values = {k: dense(v)[()] for k, v in arrays if isinstance(v, cp.Expression)}
+        values = {k: dense(v).copy()[()] for k, v in arrays if isinstance(v, cp.Expression)}
         return result.replace(values) if values else result
 
     @property

@@ -17,7 +17,9 @@ class ConicForm:
     def __init__(self, point: cp.Variable, constraints: Constraints) -> None:
         # The objective numbers the point's entries, which shows where CVXPY put them.
         marker = cp.Minimize(np.arange(1, point.size + 1) @ point)
-        data = cp.Problem(marker, constraints).get_problem_data(cp.CLARABEL, canon_backend="COO")[0]
+        data = cp.Problem(marker, constraints).get_problem_data(
+            cp.CLARABEL,
+        )[0]
         self.A, self.b, self.cones = sp.csr_array(data["A"]), data["b"], data["dims"]
         marked = np.flatnonzero(data["c"])
         self.embedding = summing(marked[data["c"][marked].argsort()], len(data["c"]))
@@ -62,8 +64,8 @@ def in_cones(columns: cp.Expression, cones: Any, dual: bool) -> Constraints:
         result.append(cp.ExpCone(a - b, -a, c) if dual else cp.ExpCone(a, b, c))
     for alpha, run in groupby(cones.p3d):
         block = cp.reshape(take(3 * len(list(run))), (3, -1), order="F")
-        a, b = (alpha, 1 - alpha) if dual else (1, 1)
-        result.append(cp.PowCone3D(block[0] / a, block[1] / b, block[2], alpha))
+        a, b = (block[0] / alpha, block[1] / (1 - alpha)) if dual else (block[0], block[1])
+        result.append(cp.PowCone3D(a, b, block[2], alpha))
     for alphas in cones.pnd:
         block, weights = take(len(alphas) + 1), np.tile(np.c_[alphas], count)
         bases = block[:-1] / weights if dual else block[:-1]

@@ -7,8 +7,9 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from lropt_dsl.arrays import Array, Shape
+from lropt_dsl.arrays import Array, Shape, dense
 from lropt_dsl.errors import DataError, abbreviate
+from lropt_dsl.internals import Inequality
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.conic import ConicForm
 from lropt_dsl.sets.directions import Constraints, Directions
@@ -48,7 +49,7 @@ class ConvexSet(UncertaintySet):
         for constraint in given:
             _check(constraint)
         point = cp.Variable(value.size)
-        form = ConicForm(point, [*given, point == cp.vec(value, order="C")])
+        form = ConicForm(point, [*map(_unsquared, given), point == cp.vec(value, order="C")])
         return self._with(shape=shape, form=form)
 
     def check(self) -> None:
@@ -71,6 +72,25 @@ class ConvexSet(UncertaintySet):
     def vertices(self, limit: int) -> Array | None:
         lifted = None if self._lifted is None else self._lifted.vertices(limit)
         return None if lifted is None else np.unique(lifted @ self.form.embedding, axis=0)
+
+
+def _unsquared(constraint: cp.Constraint) -> cp.Constraint:
+    """A bound on a square as one on a norm, whose cone has no unit of its own."""
+    if not isinstance(constraint, Inequality) or not constraint.args[1].is_constant():
+        return constraint
+    square, bound = constraint.args[0], dense(constraint.args[1])
+    if (bound < 0).any() or not square.args:
+        return constraint
+    inner = square.args[0]
+    if isinstance(square, cp.Power) and square.p.value == 2:
+        return cp.abs(inner) <= np.sqrt(bound)
+    if isinstance(square, cp.quad_over_lin) and square.size == 1 and square.args[1].is_constant():
+        return cp.norm(cp.vec(inner, order="C")) <= np.sqrt(bound * dense(square.args[1]))
+    if isinstance(square, cp.QuadForm):
+        values, vectors = np.linalg.eigh(dense(square.args[1]))
+        root = (vectors * np.sqrt(np.maximum(values, 0))).T
+        return cp.norm(root @ cp.vec(inner, order="C")) <= np.sqrt(bound)
+    return constraint
 
 
 def _check(constraint: Any) -> None:

@@ -5,11 +5,13 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
+import scipy.sparse as sp
 
-from lropt_dsl.arrays import Array, Shape, dense, finite, number
+from lropt_dsl.arrays import Array, Shape, dense, finite, number, summing
 from lropt_dsl.errors import DataError, EmptySetError
 from lropt_dsl.sets.ball import Ball
 from lropt_dsl.sets.base import Sample, UncertaintySet, labels_of
+from lropt_dsl.sets.bounds import OpenBox
 from lropt_dsl.sets.directions import Constraints, Directions
 from lropt_dsl.sets.scale import covariance_root
 
@@ -168,16 +170,32 @@ class Box(NormBall):
         super().__init__(np.inf, center, scale, radius, context, predictor)
 
     @staticmethod
-    def from_bounds(lower: Any, upper: Any) -> "Box":
-        """The box `lower <= u <= upper`. For a bound on one side only, use `Polyhedral`."""
+    def from_bounds(lower: Any, upper: Any) -> UncertaintySet:
+        """The box `lower <= u <= upper`. With an infinite bound, it becomes a `Polyhedral`."""
         labels = labels_of(lower, upper)
-        if any(isinstance(bound, float) and np.isinf(bound) for bound in (lower, upper)):
-            raise DataError("A box has finite bounds. For u >= 0, use Polyhedral(-np.eye(n), 0).")
-        lower, upper = dense(finite(lower, "lower")), dense(finite(upper, "upper"))
+        lower, upper = _bound(lower, "lower", -np.inf), _bound(upper, "upper", np.inf)
         if lower.shape and upper.shape and lower.shape != upper.shape:
             raise DataError(f"lower has shape {lower.shape} and upper {upper.shape}. Match them.")
         if (lower > upper).any():
             raise EmptySetError("lower exceeds upper, so the box is empty. Swap or fix the bounds.")
-        return Box((lower + upper) / 2, (upper - lower) / 2, 1.0)._with(
-            is_support=True, labels=labels
-        )
+        if np.isinf(upper - lower).any():
+            return OpenBox(lower, upper)._with(labels=labels)
+        box = Box((lower + upper) / 2, (upper - lower) / 2, 1.0)
+        return box._with(is_support=True, labels=labels)
+
+    def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
+        if not self.is_support or isinstance(self.radius, cp.Expression):
+            return super().support(directions, constraints)
+        # Each end has a row of its own, so that a very loose one does not swamp the other.
+        center, reach = self.middle(), self.stretch().diagonal()
+        larger = cp.Variable(len(directions.row))
+        for end in (center - reach, center + reach):
+            at_end = directions.entries.mapped(sp.diags_array(end[directions.column]).tocsr())
+            constraints.append(at_end.expression() <= larger)
+        return summing(directions.row, directions.count) @ larger
+
+
+def _bound(value: Any, name: str, unbounded: float) -> Array:
+    absent = np.equal(value, unbounded) if np.asarray(value).dtype.kind == "f" else False
+    numbers = finite(np.where(absent, 0, value) if np.any(absent) else value, name)
+    return np.where(absent, unbounded, dense(numbers))

@@ -1,6 +1,5 @@
 """Questions about a convex set that has no closed form, answered by small convex programs."""
 
-import warnings
 from typing import Any
 
 import cvxpy as cp
@@ -8,13 +7,16 @@ import numpy as np
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.errors import SolveError
+from lropt_dsl.internals import ConeProgram
+from lropt_dsl.quiet import quiet
+from lropt_dsl.solvers.cones import Parametrized
 from lropt_dsl.solvers.solver import solve
 
 
 def optimum(problem: cp.Problem) -> float:
     """The optimal value, which is infinite for an infeasible or unbounded problem."""
     try:
-        with warnings.catch_warnings(action="ignore", category=UserWarning):
+        with quiet():
             solve(problem, {})
             return float(problem.value)
     except cp.SolverError:
@@ -65,8 +67,13 @@ def scores(vanished: Any, convex: Any, points: Array) -> Array:
 
 
 def _each(problem: cp.Problem, parameter: cp.Parameter, rows: Array) -> Array:
-    values = np.empty(len(rows))
-    for i, row in enumerate(rows):
-        parameter.value = row
+    """A problem's least value for each value of its one parameter."""
+    if not len(rows):
+        return np.zeros(0)
+    parameter.value = rows[0]
+    with quiet():
+        values = Parametrized(ConeProgram.of(problem)).solve([rows], len(rows))[1]
+    for i in np.flatnonzero(np.isnan(values)):  # This raises the error.
+        parameter.value = rows[i]
         values[i] = optimum(problem)
     return values

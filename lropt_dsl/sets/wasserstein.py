@@ -1,12 +1,12 @@
 """A ball of distributions around the data."""
 
-import warnings
 from typing import Any, NoReturn
 
 import numpy as np
 
 from lropt_dsl.arrays import Array, Shape, number, whole
 from lropt_dsl.errors import DataError, RobustRuleError
+from lropt_dsl.quiet import quiet
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.norm_ball import NormBall
 from lropt_dsl.sets.scale import spread
@@ -147,7 +147,7 @@ def _clustered(rows: Array, count: int, seed: int) -> tuple[Array, Array]:
     """The k-means centers that have rows, and how many each has."""
     from scipy.cluster.vq import kmeans2  # Unlike scikit-learn, it is quick to import.
 
-    with warnings.catch_warnings(action="ignore", category=UserWarning):
+    with quiet():
         centers, labels = kmeans2(rows, count, iter=30, minit="++", rng=seed)
     counts = np.bincount(labels, minlength=count)
     return centers[counts > 0], counts[counts > 0]

@@ -1,6 +1,6 @@
 """Cone programs, handed to Clarabel in units that suit it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import frexp
 from types import SimpleNamespace
 from typing import Any
@@ -12,6 +12,7 @@ import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array, summing
 from lropt_dsl.internals import CLARABEL_STATUSES, ConeProgram, clarabel_cones, clarabel_settings
+from lropt_dsl.solvers.boost import Boost, balanced
 from lropt_dsl.solvers.scaling import (
     Numbers,
     Pattern,
@@ -24,6 +25,7 @@ from lropt_dsl.solvers.scaling import (
 SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
 DECISIVE = ("Solved", "PrimalInfeasible", "DualInfeasible")
 FINAL = (*DECISIVE, "MaxTime")
+Units = tuple[Scaling | None, Boost | None]
 CHUNK = 4_000_000  # How many of the solver's numbers are held at once.
 
 
@@ -38,11 +40,13 @@ class Answer:
     iterations: int
     raw: Any
     scaling: Scaling | None
+    boost: Boost | None = None
 
     @property
     def z(self) -> Array:
         duals = np.array(self.raw.z)
-        return duals if self.scaling is None else duals * self.scaling.rows / self.scaling.cost
+        duals = duals if self.scaling is None else duals * self.scaling.rows / self.scaling.cost
+        return duals if self.boost is None else self.boost.mixed(duals)
 
 
 class ConeSolver:
@@ -57,33 +61,23 @@ class ConeSolver:
         self._verbose, self._options = verbose, {"direct_solve_method": method, **options}
         self._settings = self._with()
         self._cones = clarabel_cones(pattern.cones)
-        self._own_units = Scaling(np.ones(pattern.shape[0]), np.ones(width), 1.0)
 
-    def scaling(self, numbers: Numbers) -> Scaling | None:
-        """The units to try first. None stands for the program's own."""
+    def units(self, numbers: Numbers) -> Units:
+        """What to try first. None stands for the program as it is."""
+        boost = balanced(self.pattern, numbers)
+        numbers = numbers if boost is None else boost.applied(self.pattern, numbers)
         comfortable = is_comfortable(self.pattern, numbers)
-        return None if comfortable else equilibrated(self.pattern, numbers)
+        return None if comfortable else equilibrated(self.pattern, numbers), boost
 
-    def solve(self, numbers: Numbers, scaling: Scaling | None) -> Answer:
+    def solve(
+        self, numbers: Numbers, scaling: Scaling | None, boost: Boost | None = None
+    ) -> Answer:
         """Solve in the given units, and in others if those give no accurate answer."""
+        if boost is not None:
+            return replace(self.solve(boost.applied(self.pattern, numbers), scaling), boost=boost)
         answer = self._attempt(numbers, scaling)
         if answer.status not in FINAL:
-            other = equilibrated(self.pattern, numbers) if scaling is None else None
-            # Shorter steps get many exponential or power cones past a stall.
-            for units, step in ((scaling, 0.8), (other, None), (other, 0.8)):
-                second = self._attempt(numbers, units, step)
-                close = abs(second.obj_val - answer.obj_val) <= 1e-3 * abs(answer.obj_val)
-                trusted = (
-                    units is not None or scaling is None or close or "Almost" not in answer.status
-                )
-                if second.status in DECISIVE and trusted:
-                    answer = second
-                    break
-                answer = (
-                    second
-                    if second.status == "AlmostSolved" != answer.status and trusted
-                    else answer
-                )
+            answer = self._rescued(numbers, answer)
         for _ in range(2):  # Tolerances are absolute, and say little about a solution near zero.
             if answer.status not in ("Solved", "AlmostSolved"):
                 break
@@ -91,6 +85,21 @@ class ConeSolver:
             if units is None or (second := self._attempt(numbers, units)).status != "Solved":
                 break
             answer = second
+        return answer
+
+    def _rescued(self, numbers: Numbers, answer: Answer) -> Answer:
+        """Try other units, and shorter steps, which get exponential cones past a stall."""
+        scaling = answer.scaling
+        other = equilibrated(self.pattern, numbers) if scaling is None else None
+        for units, step in ((scaling, 0.8), (other, None), (other, 0.8)):
+            second = self._attempt(numbers, units, step)
+            close = abs(second.obj_val - answer.obj_val) <= 1e-3 * abs(answer.obj_val)
+            if units is None and scaling is not None and "Almost" in answer.status and not close:
+                continue  # Units that were found unsuitable do not overrule a near miss.
+            if second.status in DECISIVE:
+                return second
+            if second.status == "AlmostSolved" != answer.status:
+                answer = second
         return answer
 
     def _attempt(
@@ -110,6 +119,8 @@ class ConeSolver:
             status = "PrimalInfeasible"
         if scaling is not None:
             x, cost = x * scaling.columns, cost / scaling.cost
+        if scaling is not None and scaling.origin is not None:
+            x, cost = x + scaling.origin, cost + numbers.cost(scaling.origin, self.pattern)
         return Answer(status, x, cost, raw.solve_time, raw.iterations, raw, scaling)
 
     def _is_consistent(self, numbers: Numbers) -> bool:
@@ -119,9 +130,8 @@ class ConeSolver:
         pattern, count = self.pattern, self.pattern.cones.zero
         A = sp.csr_array((numbers.A, (pattern.row, pattern.column)), pattern.shape)[:count]
         b = numbers.b[:count]
-        return not b.any() or lsmr(A, b, atol=1e-12, btol=1e-12, maxiter=10_000)[
-            3
-        ] < 1e-6 * np.linalg.norm(b)
+        residual = lsmr(A, b, atol=1e-12, btol=1e-12, maxiter=10_000)[3]
+        return bool(residual <= 1e-6 * np.linalg.norm(b))
 
     def _with(self, **defaults: Any) -> Any:
         return clarabel_settings(self._verbose, defaults | self._options)
@@ -188,13 +198,14 @@ class Parametrized:
             usable = np.flatnonzero(self._is_usable(stack))
             each = self.numbers(stack[:, usable])
             # Instances whose numbers have the same sizes share their units.
-            scalings: dict[tuple[int, ...], Scaling | None] = {}
+            scalings: dict[tuple[int, ...], Units] = {}
             for i, (numbers, constant) in zip(start + usable, each, strict=True):
                 key = _magnitudes(numbers)
                 if key not in scalings:
-                    scalings[key] = solver.scaling(numbers)
-                answer = solver.solve(numbers, scalings[key])
-                status = statuses[i] = CLARABEL_STATUSES.get(answer.status, cp.SOLVER_ERROR)
+                    scalings[key] = solver.units(numbers)
+                answer = solver.solve(numbers, *scalings[key])
+                status = CLARABEL_STATUSES.get(answer.status, cp.SOLVER_ERROR)
+                status = statuses[i] = cp.SOLVER_ERROR if status == cp.USER_LIMIT else status
                 if status in SOLVED:
                     costs[i], x[i] = answer.obj_val + constant, answer.x
                 elif status.startswith(("infeasible", "unbounded")):

@@ -43,6 +43,19 @@ class Numbers:
     P: Array
     q: Array
 
+    def measured_from(self, x: Array, pattern: Pattern) -> "Numbers":
+        """The program for a step away from x."""
+        (i, j), (height, width) = pattern.upper, pattern.shape
+        slack = self.b - np.bincount(pattern.row, self.A * x[pattern.column], height)
+        bend = np.bincount(i, self.P * x[j], width) + np.bincount(
+            j, self.P * x[i] * (i != j), width
+        )
+        return Numbers(self.A, slack, self.P, self.q + bend)
+
+    def cost(self, x: Array, pattern: Pattern) -> float:
+        i, j = pattern.upper
+        return float(self.q @ x + (self.P * x[i] * x[j]) @ np.where(i == j, 0.5, 1))
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -51,8 +64,11 @@ class Scaling:
     rows: Array
     columns: Array
     cost: float
+    origin: Array | None = None  # What the variables are measured from, if not from zero.
 
     def applied(self, pattern: Pattern, numbers: Numbers) -> Numbers:
+        if self.origin is not None:
+            numbers = numbers.measured_from(self.origin, pattern)
         columns, (i, j) = self.columns, pattern.upper
         return Numbers(
             numbers.A * self.rows[pattern.row] * columns[pattern.column],
@@ -71,8 +87,11 @@ def is_comfortable(pattern: Pattern, numbers: Numbers) -> bool:
     return bool(((peaks == 0) | ((peaks > 1 / COMFORTABLE) & (peaks < COMFORTABLE))).all())
 
 
-def equilibrated(pattern: Pattern, numbers: Numbers) -> Scaling:
-    """Powers of two that bring the geometric mean of each row and column of [A, b] near 1."""
+def equilibrated(pattern: Pattern, numbers: Numbers, whole: Array | None = None) -> Scaling:
+    """Powers of two that bring the geometric mean of each row and column of [A, b] near 1.
+
+    The variables listed in `whole` are integers, and so keep their unit as the 1 beside b does.
+    """
     width, groups = pattern.shape[1], pattern.groups()
     row, column, size = groups[pattern.row], pattern.column, abs(numbers.A)
     # Rounding noise says nothing about units. Nor does a bound, which may be very loose.
@@ -83,6 +102,8 @@ def equilibrated(pattern: Pattern, numbers: Numbers) -> Scaling:
     given = (offsets > 1e-13 * offsets[~bounds].max(initial=0)) & np.isfinite(offsets)
     telling = np.flatnonzero(given & ~bounds if (given & ~bounds).any() else given)
     row, column = np.append(row, telling), np.append(column, np.full(len(telling), width))
+    whole = column[:0] if whole is None else whole
+    column[np.isin(column, whole)] = width
     logs = np.log2(np.append(size, offsets[telling]))
 
     rows, columns = np.zeros(len(offsets)), np.zeros(width + 1)
@@ -94,18 +115,15 @@ def equilibrated(pattern: Pattern, numbers: Numbers) -> Scaling:
         columns -= RELAXATION * error
         if abs(error).max() < 0.05:
             break
+    columns[whole] = columns[-1]
     rows, units = 2 ** np.round(rows + columns[-1]), 2 ** np.round(columns[:-1] - columns[-1])
     linear = abs(numbers.q * units)
     curved = abs(numbers.P) * units[pattern.upper[0]] * units[pattern.upper[1]]
     if bounds[telling].all() and (numbers.b >= 0).all() and linear.any() and curved.any():
         # Only loose bounds have spoken, and a quadratic cost may stop far short of them.
         shrink = 2 ** np.round(np.log2(min(1, linear.max() / curved.max())))
-        rows, units, linear, curved = (
-            rows / shrink,
-            units * shrink,
-            linear * shrink,
-            curved * shrink**2,
-        )
+        rows, units = rows / shrink, units * shrink
+        linear, curved = linear * shrink, curved * shrink**2
     costs = np.append(linear, curved)
     costs = costs[costs > 1e-9 * costs.max(initial=0)]
     cost = 2 ** -np.round(np.log2(costs).mean()) if len(costs) else 1.0
@@ -116,6 +134,7 @@ def magnified(
     pattern: Pattern, numbers: Numbers, scaling: Scaling | None, x: Array, cost: float
 ) -> Scaling | None:
     """Units in which a solution and its cost are near 1, if in the given ones they are tiny."""
+    origin = None if scaling is None else scaling.origin
     extent = abs(x if scaling is None else x / scaling.columns).max(initial=0)
     size = max(abs(cost), float(abs(numbers.q) @ abs(x)))
     old = 1.0 if scaling is None else scaling.cost
@@ -123,8 +142,12 @@ def magnified(
     if shrink == 1 and not 0 < old * size < 1e-2:
         return None
     units = scaling or Scaling(np.ones_like(numbers.b), np.ones_like(numbers.q), 1.0)
-    factor = 1 / max(size, 1e-6 * shrink**2 / old) if size else old
-    return Scaling(_capped(pattern, numbers, units.rows / shrink), units.columns * shrink, factor)
+    if shrink == 1 and old * size < 1e-4:  # Large numbers cancel, so solve for the correction.
+        origin, shrink = x, max(old * size, 1e-5)
+    factor = 1 / max(size, 1e-6 * (shrink**2 if origin is None else 1) / old) if size else old
+    shifted = numbers if origin is None else numbers.measured_from(origin, pattern)
+    rows = _capped(pattern, shifted, units.rows / shrink)
+    return Scaling(rows, units.columns * shrink, factor, origin)
 
 
 def _capped(pattern: Pattern, numbers: Numbers, rows: Array) -> Array:

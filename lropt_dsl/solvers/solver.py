@@ -1,5 +1,6 @@
 """Which solver takes a counterpart, and how it is called."""
 
+import copy
 from typing import Any
 
 import cvxpy as cp
@@ -7,7 +8,9 @@ import numpy as np
 import scipy.sparse as sp
 
 from lropt_dsl.errors import DataError, SolveError
+from lropt_dsl.internals import with_backend
 from lropt_dsl.solvers.cones import ConeSolver, columns_of
+from lropt_dsl.solvers.integer import solve_integer
 from lropt_dsl.solvers.scaling import Numbers, Pattern
 
 COMPILING = ("canon_backend", "enforce_dpp", "ignore_dpp")  # CVXPY's options for compiling,
@@ -31,49 +34,67 @@ def default_solver(problem: cp.Problem) -> str:
 
 def solve(problem: cp.Problem, options: dict[str, Any]) -> None:
     """Solve as `problem.solve(**options)` does, with better defaults."""
-    options = {"canon_backend": "COO", **options}
+    options = dict(options)
     solver = options.pop("solver", None)
     if solver is None and "solver_path" not in options:
         solver = default_solver(problem)
-    if str(solver).upper() == cp.HIGHS and problem.is_mixed_integer():
-        options.setdefault("mip_rel_gap", 1e-9)  # Its own default stops 0.01% short.
+    own = (cp.HIGHS, cp.SCIP) if problem.is_mixed_integer() else (cp.CLARABEL,)
     try:
         plain = problem.constraints and problem.variables() and not options.keys() & set(ELSEWHERE)
-        if str(solver).upper() == cp.CLARABEL and plain:
-            _with_clarabel(problem, options)
+        if str(solver).upper() in own and plain:
+            _in_units(problem, str(solver).upper(), options)
         else:
-            problem.solve(solver=solver, **options)
+            with_backend(problem, problem.solve, solver=solver, **options)
+    except SolveError:
+        raise
     except cp.SolverError as error:
         raise SolveError(
             f"{error} The argument solver= takes one of {cp.installed_solvers()}."
         ) from None
 
 
-def _with_clarabel(problem: cp.Problem, options: dict[str, Any]) -> None:
+def _in_units(problem: cp.Problem, name: str, options: dict[str, Any]) -> None:
     """CVXPY compiles and unpacks, and in between the program is solved in units that suit it."""
-    options.pop("warm_start", None)  # An interior-point method has none.
+    options.pop("warm_start", None)  # Without one, no answer depends on an earlier solve.
     verbose = bool(options.pop("verbose", False))
-    compiling = {name: options.pop(name) for name in COMPILING if name in options}
-    data, chain, inverse = problem.get_problem_data(cp.CLARABEL, solver_opts=options, **compiling)
-    A, none = sp.csc_array(data["A"]), np.zeros(0, dtype=int)
+    verbose = bool(options.pop("solver_verbose", verbose))
+    compiling = {key: options.pop(key) for key in COMPILING if key in options}
+    data, chain, inverse = with_backend(
+        problem, problem.get_problem_data, solver=name, solver_opts=options, **compiling
+    )
+    pattern, numbers = _read(data)
+
+    def run(scaled: dict[str, Any], defaults: dict[str, Any]) -> Any:
+        return chain.solve_via_data(
+            problem, scaled, False, verbose, copy.deepcopy(defaults) | options
+        )
+
+    if name != cp.CLARABEL:
+        problem.unpack_results(solve_integer(data, pattern, numbers, name, run), chain, inverse)
+        return
+    try:
+        solver = ConeSolver(pattern, options, verbose)
+    except TypeError as error:
+        raise DataError(
+            f"{error} See Clarabel's settings, or name a solver with solver=."
+        ) from None
+    answer = solver.solve(numbers, *solver.units(numbers))
+    if answer.status == "MaxIterations" and "max_iter" not in options:
+        raise cp.SolverError("Clarabel did not converge. Check that the sets are bounded.")
+    problem.unpack_results(answer, chain, inverse)
+
+
+def _read(data: dict[str, Any]) -> tuple[Pattern, Numbers]:
+    A, none = data["A"].tocsc(), np.zeros(0, dtype=int)
     A.sum_duplicates()
     upper, curvatures = (none, none), none * 0.0
     if "P" in data:
         P = sp.triu(data["P"], format="csc")
         upper, curvatures = (P.indices, columns_of(P.indptr)), P.data
-    numbers = Numbers(A.data, data["b"], curvatures, data["c"])
-    if (
-        not all(np.isfinite(v).all() for v in (A.data, curvatures, data["c"]))
-        or np.isnan(data["b"]).any()
-    ):
+    finite = all(np.isfinite(v).all() for v in (A.data, curvatures, data["c"]))
+    if not finite or np.isnan(data["b"]).any():
         raise DataError(
             "The model has NaN or infinite numbers. Check its constants and parameters."
         )
     pattern = Pattern(A.shape, A.indices, columns_of(A.indptr), upper, data["dims"])
-    try:
-        solver = ConeSolver(pattern, options, options.pop("solver_verbose", verbose))
-    except TypeError as error:
-        raise DataError(
-            f"{error} See Clarabel's settings, or name a solver with solver=."
-        ) from None
-    problem.unpack_results(solver.solve(numbers, solver.scaling(numbers)), chain, inverse)
+    return pattern, Numbers(A.data, data["b"], curvatures, data["c"])

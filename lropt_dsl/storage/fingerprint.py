@@ -7,7 +7,6 @@ a new leaf. That way a flat piece or a domain's edge hides none of the constants
 Saved files hold these numbers. Any change to them needs a new format version.
 """
 
-import warnings
 from collections.abc import Sequence
 from hashlib import shake_128
 from math import prod
@@ -24,6 +23,7 @@ from lropt_dsl.modeling.risk import RiskMeasure
 from lropt_dsl.modeling.rule import DecisionRule
 from lropt_dsl.modeling.tree import arguments, hidden, postorder
 from lropt_dsl.modeling.uncertain import UncertainParameter
+from lropt_dsl.quiet import quiet
 
 PROBES = range(3)
 FACTORS = (1.0, -1.0, 1e4)  # An atom is tried on either side of 0, and far out.
@@ -43,7 +43,7 @@ class Fingerprint:
         self._values: dict[int, list[Any]] = {}  # Each node's, at each probe.
         self._records, self._stand_ins = [np.zeros((len(PROBES), 0))], 0
         self._length, ends = 0, []
-        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        with quiet(), np.errstate(all="ignore"):
             for root in roots:
                 for part in [root] if isinstance(root, cp.Expression) else _children(root):
                     for node in postorder(part, _children, self._values):

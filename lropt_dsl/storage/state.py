@@ -13,6 +13,7 @@ from lropt_dsl.calibration.certificate import Certificate
 from lropt_dsl.counterpart.guarantee import Guarantee
 from lropt_dsl.counterpart.instances import parameters_of
 from lropt_dsl.errors import DataError, ModelError, abbreviate
+from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.uncertain import Origin, UncertainParameter
 from lropt_dsl.sets.base import UncertaintySet
 from lropt_dsl.storage import archive
@@ -26,7 +27,7 @@ def save(path: Any, roots: list[Any], guarantee: Guarantee | None) -> None:
     """Write the state of the problem whose objective and constraints are `roots`."""
     path, model = _path(path), Fingerprint(roots)
     uncertain = [_entry(u) for u in model.leaves if isinstance(u, UncertainParameter)]
-    tree = {
+    tree: dict[str, Any] = {
         "model": model.state,
         "columns": [_columns(leaf) for leaf in model.leaves],
         "uncertain": uncertain,
@@ -37,6 +38,7 @@ def save(path: Any, roots: list[Any], guarantee: Guarantee | None) -> None:
         tree["certificate"] = {
             name: getattr(issued, name) for name in ("eta", "beta", "rows", "violations")
         } | {"parameters": [guarantee.values.get(leaf) for leaf in model.leaves]}
+        tree["certificate"] |= {"instances": family} if (family := _family(model)) else {}
     archive.write(path, tree)
 
 
@@ -47,6 +49,7 @@ def load(path: Any, roots: list[Any]) -> tuple[dict[Any, Any], Certificate | Non
     try:
         _check_model(tree, model, roots)
         uncertain = [u for u in model.leaves if isinstance(u, UncertainParameter)]
+        _check_order(uncertain, tree["uncertain"])
         sets = {u: _set(u, entry) for u, entry in zip(uncertain, tree["uncertain"], strict=True)}
         return sets, *_certificate(tree["certificate"], model)
     except ModelError as error:
@@ -101,6 +104,21 @@ def _digest(u: UncertainParameter, region: UncertaintySet) -> str:
     return digest.hexdigest()
 
 
+def _check_order(uncertain: list[UncertainParameter], entries: list[Entry]) -> None:
+    """Parameters are matched by position, so look for one whose data was saved in another's."""
+    saved = [entry["origin"] and entry["origin"]["data"] for entry in entries]
+    for u, own in zip(uncertain, saved, strict=True):
+        if u.observations and (now := _digest(u, u.declared)) != own and now in saved:
+            raise ModelError(f"{u.name()} stood in another parameter's place")
+
+
+def _family(model: Fingerprint) -> str | None:
+    """A digest of the unpaired instances, which a certificate is an average over."""
+    unpaired = [z for z in model.leaves if isinstance(z, ContextParameter) and not z.paired]
+    rows = [np.ascontiguousarray(z.data, dtype="<f8").data for z in unpaired]
+    return sha256(b"".join(rows)).hexdigest() if unpaired else None
+
+
 def _entry(u: UncertainParameter) -> Entry:
     region, origin = u.uncertainty_set, None
     if u.observations and region.origin and region.origin.observations is u.observations:
@@ -129,7 +147,7 @@ def _set(u: UncertainParameter, entry: Entry) -> UncertaintySet:
 
 
 def _certificate(entry: Any, model: Fingerprint) -> tuple[Certificate | None, dict[Any, Any]]:
-    if entry is None:
+    if entry is None or entry.get("instances") != _family(model):
         return None, {}
     eta, beta = (number(entry[name], name, 0, 1, strict=True) for name in ("eta", "beta"))
     rows, violations = whole(entry["rows"], "rows"), whole(entry["violations"], "violations", 0)

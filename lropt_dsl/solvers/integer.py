@@ -1,0 +1,56 @@
+"""Mixed-integer programs, handed to HiGHS or SCIP in units that suit them."""
+
+from typing import Any
+
+import cvxpy as cp
+import numpy as np
+import scipy.sparse as sp
+
+from lropt_dsl.arrays import Array
+from lropt_dsl.errors import SolveError
+from lropt_dsl.internals import integer_columns, integer_solution
+from lropt_dsl.solvers.scaling import Numbers, Pattern, Scaling, equilibrated, is_comfortable
+
+# HiGHS would stop 0.01% short.
+EXACT: dict[str, dict[str, Any]] = {cp.HIGHS: {"mip_rel_gap": 1e-9}, cp.SCIP: {}}
+STRICT: dict[str, dict[str, Any]] = {
+    cp.HIGHS: {"mip_feasibility_tolerance": 1e-10},
+    cp.SCIP: {"scip_params": {"numerics/feastol": 1e-9}},
+}
+
+
+def solve_integer(
+    data: dict[str, Any], pattern: Pattern, numbers: Numbers, name: str, run: Any
+) -> Any:
+    """The solver's raw result. `run(data, options)` calls it, with defaults for its options."""
+    whole, (height, width) = integer_columns(data), pattern.shape
+    scaling = Scaling(np.ones(height), np.ones(width), 1.0)
+    if not is_comfortable(pattern, numbers):
+        scaling = equilibrated(pattern, numbers, whole)
+    own = scaling.applied(pattern, numbers)
+    scaled = {"A": sp.csc_array((own.A, (pattern.row, pattern.column)), pattern.shape)}
+    scaled |= {"b": own.b, "c": own.q}
+    for key in ("lower_bounds", "upper_bounds", "init_value"):
+        if data.get(key) is not None:
+            scaled[key] = data[key] / scaling.columns
+    for options in (EXACT[name], EXACT[name] | STRICT[name]):
+        raw = run(data | scaled, options)
+        x = integer_solution(raw, scaling.columns)
+        if x is None or _survives_rounding(pattern, numbers, x, whole):
+            return raw
+    raise SolveError(
+        "The solver's answer relies on an integer variable being very slightly fractional, which "
+        "a large coefficient magnifies. Make big-M constants as small as the model allows."
+    )
+
+
+def _survives_rounding(pattern: Pattern, numbers: Numbers, x: Array, whole: Array) -> bool:
+    """Whether the rows stay as they are when the integers are made exact."""
+    A = sp.csr_array((numbers.A, (pattern.row, pattern.column)), pattern.shape)
+    rounded, sizes = x.copy(), np.full(len(x), abs(x).max() / 100)
+    rounded[whole], sizes[whole] = x[whole].round(), 0
+    slack, before = numbers.b - A @ rounded, numbers.b - A @ x
+    harm = np.minimum(abs(slack - before), abs(slack))
+    linear = np.arange(len(slack)) - pattern.cones.zero
+    harm[(linear >= 0) & (linear < pattern.cones.nonneg) & (slack >= 0)] = 0
+    return bool((harm <= 1e-5 * (abs(A) @ (abs(rounded) + sizes) + abs(numbers.b))).all())
