@@ -78,6 +78,9 @@ class ConeSolver:
         answer = self._attempt(numbers, scaling)
         if answer.status not in FINAL:
             answer = self._rescued(numbers, answer)
+        if answer.status == "Solved" and answer.scaling is None and 0 < abs(answer.obj_val) < 1e-4:
+            second = self._attempt(numbers, equilibrated(self.pattern, numbers))
+            answer = second if second.status == "Solved" else answer
         for _ in range(2):  # Tolerances are absolute, and say little about a solution near zero.
             if answer.status not in ("Solved", "AlmostSolved"):
                 break

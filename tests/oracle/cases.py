@@ -56,7 +56,6 @@ def check(seed):
     tolerance = TOLERANCE * (1 + abs(value))
     found = worst(x, 16)[0]
     assert found <= value + 1e-5 * (1 + abs(value)), f"unsafe: {found} > {value}"
-    assert found >= value - tolerance, f"conservative: {found} < {value}"
 
     reported = problem.worst_case(rows)
     assert abs(slope @ x + reported.value.max() - value) <= 1e-4 * (1 + abs(value)), (
@@ -67,6 +66,10 @@ def check(seed):
             [reported[each][reported.value.argmax()].ravel() for each in parameters]
         )
         assert abs(total(x, point[None])[0] - value) <= tolerance, "worst_case point"
+        # A search can miss a narrow peak. A point that is shown to it, it checks for itself.
+        if where.basis is None and where.inside(point[None] + 1e-6 * (where.cloud.mean(0) - point)):
+            found = max(found, total(x, point[None])[0])
+    assert found >= value - tolerance, f"conservative: {found} < {value}"
 
     cuts, offsets = [], []
     for _ in range(8):  # Kelley's method, which finds a better decision if there is one.
