@@ -171,7 +171,7 @@ def compare(title, model, other, make, arguments, solve=False, how="ours"):
         else f"  {value} != {expected}"
     )
     print(
-        f"{title:50} {ours:6.2f} s  time {ours / theirs:5.2f}  memory {memory / peak:4.2f}{agree}"
+        f"{title:50} {ours:6.2f} s  time {ours / theirs:5.3f}  memory {memory / peak:4.2f}{agree}"
     )
 
 

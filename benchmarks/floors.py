@@ -32,10 +32,10 @@ def kinds(rows):
         return lambda v: np.linalg.norm((v - mean) / widths, p, axis=1)
 
     def ball(p):
-        return lambda u: [cp.pnorm((u - mean) / widths, p, approx=p == 2) <= 1]
+        return lambda u: [cp.pnorm((u - mean) / widths, p) <= 1]
 
     def norm(q):
-        return lambda a, r: (mean @ a + r * cp.pnorm(cp.multiply(widths, a), q, approx=q == 2), [])
+        return lambda a, r: (mean @ a + r * cp.pnorm(cp.multiply(widths, a), q), [])
 
     def budget(a, r):
         level = cp.Variable(nonneg=True)

@@ -13,11 +13,11 @@ from pathlib import Path
 
 import cvxpy as cp
 import numpy as np
-from lropt_dsl.sets.representative import DRAWS
 
 import lropt_dsl as lr
 from benchmarks.floors import kinds
 from benchmarks.timing import capped, seconds
+from lropt_dsl.sets.representatives import DRAWS
 
 SIZES = {2: 200, 20: 2000, 200: 20_000}  # Entries, and rows of data.
 CLARABEL = {"solver": cp.CLARABEL, "direct_solve_method": "qdldl"}
@@ -159,7 +159,7 @@ def learning(kind, rows):
     def sample(count):
         z = rng.normal(size=(count, d))
         z *= 0.1 * rng.random((count, 1)) ** (1 / d) / np.linalg.norm(z, axis=1, keepdims=True)
-        return z + rows[rng.integers(10, size=count)]
+        return z + rows[rng.integers(10 if union else 1, size=count)]
 
     def voronoi():
         return kind.scores(sample(20_000)).mean()

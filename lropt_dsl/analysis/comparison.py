@@ -45,14 +45,15 @@ def pareto(batch: Batch, data: Any, sizes: Any, eta: float, n_jobs: int | None) 
     sizes = _spanning(batch, sets, cases, eta) if sizes is None else dense(finite(sizes, "sizes"))
     if sizes.ndim != 1 or not len(sizes) or (sizes < 0).any():
         raise DataError("sizes must be a list of factors, each 0 or more, such as [0.5, 1, 2].")
-    rows = []
+    rows, covering = [], cases.covering_sizes()
     with restoring_sets(model):
         for size in sizes.tolist():
             for u, each in resized(sets, size).items():
                 u._fitted = each  # The public setter would fit it again, and so recompile.
             try:
                 solutions = solve_checked(batch, cases.trial.instances, n_jobs)[0]
-                rows.append(_row(size, cases.scored(solutions, eta)))
+                covered = None if covering is None else covering <= size * (1 + 1e-7)
+                rows.append(_row(size, cases.scored(solutions, eta, covered)))
             except EmptySetError:  # It has shrunk away from its support.
                 rows.append({"size": size, "violation": 1.0, "coverage": 0.0, "infeasible": 1.0})
     return pd.DataFrame(rows, columns=COLUMNS, dtype=float)

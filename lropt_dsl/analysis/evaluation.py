@@ -150,7 +150,7 @@ class Cases:
         raise_if_hopeless(batch, self.trial.instances, solutions, refusals)
         return self.scored(solutions, eta)
 
-    def scored(self, solutions: Solutions, eta: float) -> Evaluation:
+    def scored(self, solutions: Solutions, eta: float, covered: Array | None = None) -> Evaluation:
         scores, sense = self.scorer.scores(self.trial, solutions), self.scorer.model.sense
         solved = scores.solved.reshape(self.shape)
         measures: dict[str, tuple[Array, Any]] = {
@@ -158,7 +158,7 @@ class Cases:
             "violation": (scores.violated, True),
             "excess": (scores.excess, solved),
             "realized": (sense * scores.realized, solved),
-            "coverage": (self._covered(), True),
+            "coverage": (self._covered() if covered is None else covered, True),
             "infeasible": (~solved, True),
         }
         by_row, overall = {}, {}
@@ -170,6 +170,23 @@ class Cases:
         del overall["excess"]
         cvar = tail_mean(scores.excess[scores.solved], eta) if solved.any() else np.nan
         return Evaluation(**overall, cvar=cvar, eta=eta, by_row=by_row, index=self.index)
+
+    def covering_sizes(self) -> Array | None:
+        """For each case, the least factor on the sets that covers it, if one pass can tell."""
+        sizes, instances = np.zeros(self.shape), self.trial.instances
+        for u, each in current_sets(self.scorer.model).items():
+            if instances.moves(each) or not each.size_fields:
+                return None
+            try:
+                own = (
+                    instances.region(each, 0)
+                    .concrete()
+                    .scores(self.trial.samples[u][: self.shape[1]])
+                )
+            except DataError:  # Scenarios and distributions cover no new rows.
+                return None
+            sizes = np.maximum(sizes, own)
+        return sizes
 
     def _covered(self) -> Array:
         """Whether each case's realizations all lie in their sets."""

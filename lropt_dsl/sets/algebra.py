@@ -241,10 +241,10 @@ class Intersection(Combination):
             return _largest(parts, directions, constraints)
         # It is the least sum of the members' supports, over the ways to split each direction.
         rest, total = directions.dense(), 0
-        for member in self.members[1:]:
+        for member in self.members[:-1]:
             share = cp.Variable(rest.shape)
             total, rest = total + member.support(Directions.of(share), constraints), rest - share
-        return total + self.members[0].support(Directions.of(rest), constraints)
+        return total + self.members[-1].support(Directions.of(rest), constraints)
 
     def membership(self, point: cp.Expression) -> Constraints:
         return [constraint for member in self.members for constraint in member.membership(point)]

@@ -186,8 +186,7 @@ class Ball(UncertaintySet):
         if self._map.shape[0] > DENSE_LIMIT and not self._map.diagonal and self._frame is not None:
             return self.gauge(self._frame.backward(points - center))
         if self._map.diagonal or self._shortest_is_best():
-            slack = 1e-9 * np.maximum(abs(center), abs(points))
-            return self.gauge(self._map.preimages(points - center, slack))
+            return self.gauge(self._map.preimages(points, center))
         return UncertaintySet.scores(self._with(radius=1.0), points)
 
     @cached_property

@@ -9,7 +9,7 @@ import numpy as np
 
 from lropt_dsl.arrays import Array, Shape, dense
 from lropt_dsl.errors import DataError, abbreviate
-from lropt_dsl.internals import Inequality
+from lropt_dsl.internals import Equality, Inequality
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.conic import ConicForm
 from lropt_dsl.sets.directions import Constraints, Directions
@@ -31,6 +31,7 @@ class ConvexSet(UncertaintySet):
 
     constraints: Callable[[cp.Variable], Any]
     form: ConicForm
+    comparisons: list[cp.Constraint] | None  # The constraints, if NumPy can check them.
 
     def __init__(self, constraints: Callable[[cp.Variable], Any]) -> None:
         if not callable(constraints):
@@ -50,7 +51,7 @@ class ConvexSet(UncertaintySet):
             _check(constraint)
         point = cp.Variable(value.size)
         form = ConicForm(point, [*map(_unsquared, given), point == cp.vec(value, order="C")])
-        return self._with(shape=shape, form=form)
+        return self._with(shape=shape, form=form, comparisons=_comparisons(given, value))
 
     def check(self) -> None:
         self._check_by_solving()
@@ -60,6 +61,20 @@ class ConvexSet(UncertaintySet):
 
     def membership(self, point: cp.Expression) -> Constraints:
         return self.form.membership(point)
+
+    def includes(self, points: Array) -> Array:
+        if self.comparisons is None:
+            return super().includes(points)
+        inside, noise = np.ones(len(points), dtype=bool), 1e-9 * abs(points).max(axis=1, initial=0)
+        rows = points.reshape(-1, *(self.shape or ()))
+        with np.errstate(all="ignore"):
+            for comparison in self.comparisons:
+                lower, upper = map(_function, comparison.args)
+                for i in np.flatnonzero(inside):
+                    a, b = lower(rows[i]), upper(rows[i])
+                    excess = abs(a - b) if isinstance(comparison, Equality) else a - b
+                    inside[i] = np.all(excess <= 1e-7 * np.minimum(abs(a), abs(b)) + noise[i])
+        return inside
 
     @cached_property
     def _lifted(self) -> Polyhedral | None:
@@ -72,6 +87,27 @@ class ConvexSet(UncertaintySet):
     def vertices(self, limit: int) -> Array | None:
         lifted = None if self._lifted is None else self._lifted.vertices(limit)
         return None if lifted is None else np.unique(lifted @ self.form.embedding, axis=0)
+
+
+def _comparisons(given: Any, value: cp.Variable) -> list[cp.Constraint] | None:
+    """The constraints with their domains, unless one is a cone or has variables of its own."""
+    domains = [each for constraint in given for side in constraint.args for each in side.domain]
+    plain = all(
+        isinstance(each, Equality | Inequality) and {v.id for v in each.variables()} <= {value.id}
+        for each in (*domains, *given)
+    )
+    return [*domains, *map(_unsquared, given)] if plain else None
+
+
+def _function(expression: cp.Expression) -> Callable[[Array], Array]:
+    """An expression as a function of its one variable."""
+    if expression.is_constant():
+        constant = dense(expression)
+        return lambda point: constant
+    inner, shape = list(map(_function, expression.args)), expression.shape
+    if not inner:
+        return lambda point: point
+    return lambda point: np.asarray(expression.numeric([f(point) for f in inner])).reshape(shape)
 
 
 def _unsquared(constraint: cp.Constraint) -> cp.Constraint:

@@ -60,22 +60,26 @@ class Scale:
         """The current numbers."""
         return sp.csr_array((dense(self.entries), (self.row, self.column)), shape=self.shape)
 
-    def preimages(self, offsets: Array, slack: Array) -> Array:
-        """The shortest z with `scale z = offset`, for each row; infinite if there is none.
-
-        `slack` is the rounding error to allow in each entry of an offset.
-        """
+    def preimages(self, points: Array, center: Array) -> Array:
+        """The shortest z with `center + scale z` at each point; infinite if there is none."""
+        offsets = points - center
         matrix = self.matrix()
         lengths = np.sqrt(matrix.power(2).sum(axis=1))
         units = np.where(lengths > 0, lengths, 1.0)
         if self.diagonal:
-            missed = abs(offsets) * (lengths == 0)
             result = offsets * (matrix.diagonal() / units**2)
+            if lengths.all():
+                return result
+            missed = abs(offsets) * (lengths == 0)
         else:
             # Rows are brought to one length first, so that rank does not depend on units.
             unit = matrix.toarray() / units[:, None]
-            result = (offsets / units) @ np.linalg.pinv(unit, rcond=1e-9).T
+            inverse = np.linalg.pinv(unit, rcond=1e-9)
+            result = offsets @ (inverse / units).T
+            if (unit * inverse.T).sum() > len(unit) - 0.5:  # A projection's trace is its rank.
+                return result
             missed = abs(offsets - result @ unit.T * units) - 1e-6 * lengths
+        slack = 1e-9 * np.maximum(abs(center), abs(points))  # For rounding.
         result[(missed > slack).any(axis=1)] = np.inf
         return result
 

@@ -85,7 +85,9 @@ class Wasserstein(UncertaintySet):
         support = None if self.support_set is None else self.support_set.fit(shape, None)
         if support is not None:
             _check_support(support, sample.rows)
-        points, counts = np.unique(sample.rows, axis=0, return_counts=True)
+        points, counts = sample.rows, np.ones_like(sample.rows[:, 0], dtype=int)
+        if len(np.unique(points.sum(axis=1))) < len(points):  # Only then can rows repeat.
+            points, counts = np.unique(points, axis=0, return_counts=True)
         if self.clusters is not None and self.clusters < len(points):
             points, counts = _clustered(sample.rows, self.clusters, sample.seed)
         typical = float(np.linalg.norm(spread(sample.rows), self.p)) / 10 or 1.0

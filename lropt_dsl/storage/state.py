@@ -108,7 +108,12 @@ def _check_order(uncertain: list[UncertainParameter], entries: list[Entry]) -> N
     """Parameters are matched by position, so look for one whose data was saved in another's."""
     saved = [entry["origin"] and entry["origin"]["data"] for entry in entries]
     for u, own in zip(uncertain, saved, strict=True):
-        if u.observations and (now := _digest(u, u.declared)) != own and now in saved:
+        if (
+            len(saved) > 1
+            and u.observations
+            and (now := _digest(u, u.declared)) != own
+            and now in saved
+        ):
             raise ModelError(f"{u.name()} stood in another parameter's place")
 
 

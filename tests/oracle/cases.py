@@ -51,9 +51,10 @@ def check(seed):
         return slope @ x + (numeric(x, u) + np.zeros((len(u), 1))).max(axis=1)
 
     def worst(x, rounds):
-        return maximize(lambda u: total(x, u), where, rng, rounds)
+        searched = maximize(lambda u: total(x, u), where, rng, rounds)
+        return max([searched, *((total(x, u)[0], u) for u in shown)], key=lambda pair: pair[0])
 
-    tolerance = TOLERANCE * (1 + abs(value))
+    tolerance, shown = TOLERANCE * (1 + abs(value)), []
     found = worst(x, 16)[0]
     assert found <= value + 1e-5 * (1 + abs(value)), f"unsafe: {found} > {value}"
 
@@ -68,6 +69,7 @@ def check(seed):
         assert abs(total(x, point[None])[0] - value) <= tolerance, "worst_case point"
         # A search can miss a narrow peak. A point that is shown to it, it checks for itself.
         if where.basis is None and where.inside(point[None] + 1e-6 * (where.cloud.mean(0) - point)):
+            shown.append(point[None])
             found = max(found, total(x, point[None])[0])
     assert found >= value - tolerance, f"conservative: {found} < {value}"
 
