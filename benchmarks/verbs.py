@@ -4,6 +4,7 @@ The model is `min t` subject to `(u + y) @ x <= t` on the simplex. Give numbers 
 arguments to run only those sizes.
 """
 
+import compileall
 import os
 import subprocess
 import sys
@@ -222,6 +223,8 @@ def measure(d):
 
 
 def importing():
+    compileall.compile_dir(Path(lr.__file__).parent, quiet=1)  # As installing it does.
+
     def load(module):
         return seconds(lambda: subprocess.run([sys.executable, "-c", f"import {module}"]), 7)
 
