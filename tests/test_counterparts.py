@@ -154,7 +154,7 @@ def test_a_loose_bound_changes_nothing(bound):
     assert problem.solve() == approx(expected, rel=1e-6)
 
 
-@pytest.mark.parametrize("penalty", [1e4, 1e9])
+@pytest.mark.parametrize("penalty", [1e4, 1e9, 1e12])
 def test_an_unused_penalty_changes_nothing(penalty):
     x, slack, u = cp.Variable(3), cp.Variable(3), lr.UncertainParameter(3, SUPPORTS["box"][0])
     goal = cp.Minimize(cp.sum(x) + penalty * cp.sum(slack))

@@ -172,3 +172,17 @@ def test_an_empty_part_with_unbounded_members_is_refused():
     strips = lr.Polyhedral([[0, 1], [1, 0]], [1, 3]) | lr.Polyhedral([[0, -1]], [-5])
     with pytest.raises(lr.DataError, match="empty part"):
         least(lr.UncertainParameter(2, strips & lr.Polyhedral([[0, 1]], [2]))[0])
+
+
+@pytest.mark.parametrize("offset", [1e3, 1e4, 1e6])
+def test_the_square_of_a_small_difference(offset):
+    d = lr.UncertainParameter((), lr.Box.from_bounds(offset, offset + 2))
+    assert least(cp.square(cp.Variable() - d)) == approx(1, rel=1e-5)
+
+
+def test_a_span_past_double_precision_is_not_called_optimal():
+    u, x = lr.UncertainParameter(2, lr.Ellipsoidal([1, 2], 0.5)), cp.Variable(3, nonneg=True)
+    problem = lr.RobustProblem(cp.Minimize(u @ x[:2] + 1e15 * x[2]), [cp.sum(x) >= 1])
+    with pytest.warns(UserWarning, match="inaccurate"):
+        problem.solve()
+    assert problem.status == "optimal_inaccurate"

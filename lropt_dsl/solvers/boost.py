@@ -34,6 +34,15 @@ class Boost:
         factors[self.first] = factors[self.first + 1] = self.factor
         return replace(numbers, A=numbers.A / factors[pattern.row], b=self.mixed(numbers.b))
 
+    def corrected(self, pattern: Pattern, numbers: Numbers, x: Array) -> "Boost | None":
+        """The boost that balances the legs at a solution, if this one is far too large for it."""
+        slack = numbers.measured_from(x, pattern).b
+        one, two = slack[self.first], self.sign * slack[self.first + 1]
+        ideal = np.sqrt(abs(one - two) / (2 * numbers.b[self.first]))
+        ideal = np.maximum(ideal, np.minimum(1, self.factor / 1000))
+        wrong = ideal < self.factor / 10
+        return replace(self, factor=np.where(wrong, ideal, self.factor)) if wrong.any() else None
+
 
 def squares(pattern: Pattern, numbers: Numbers) -> tuple[Array, Array]:
     """The first row and the sign of each cone that has a constant leg and a moving one."""

@@ -62,9 +62,9 @@ class ConeSolver:
         self._settings = self._with()
         self._cones = clarabel_cones(pattern.cones)
 
-    def units(self, numbers: Numbers) -> Units:
+    def units(self, numbers: Numbers, boost: Boost | None = None) -> Units:
         """What to try first. None stands for the program as it is."""
-        boost = balanced(self.pattern, numbers)
+        boost = boost or balanced(self.pattern, numbers)
         numbers = numbers if boost is None else boost.applied(self.pattern, numbers)
         comfortable = is_comfortable(self.pattern, numbers)
         return None if comfortable else equilibrated(self.pattern, numbers), boost
@@ -73,20 +73,39 @@ class ConeSolver:
         self, numbers: Numbers, scaling: Scaling | None, boost: Boost | None = None
     ) -> Answer:
         """Solve in the given units, and in others if those give no accurate answer."""
+        answer = self._solve(numbers, scaling, boost)
+        for _ in range(3):  # What is squared may be a small difference of large numbers.
+            if answer.boost is None or not answer.status.endswith("Solved"):
+                break
+            better = answer.boost.corrected(self.pattern, numbers, answer.x)
+            second = better and self._solve(numbers, *self.units(numbers, better))
+            if second is None or second.status not in ("Solved", answer.status):
+                break
+            answer = second
+        return answer
+
+    def _solve(self, numbers: Numbers, scaling: Scaling | None, boost: Boost | None) -> Answer:
         if boost is not None:
-            return replace(self.solve(boost.applied(self.pattern, numbers), scaling), boost=boost)
+            return replace(
+                self._solve(boost.applied(self.pattern, numbers), scaling, None), boost=boost
+            )
         answer = self._attempt(numbers, scaling)
         if answer.status not in FINAL:
             answer = self._rescued(numbers, answer)
         if answer.status == "Solved" and answer.scaling is None and 0 < abs(answer.obj_val) < 1e-4:
             second = self._attempt(numbers, equilibrated(self.pattern, numbers))
             answer = second if second.status == "Solved" else answer
-        for _ in range(2):  # Tolerances are absolute, and say little about a solution near zero.
+        for _ in range(3):  # Tolerances are absolute, and say little about a solution near zero.
             if answer.status not in ("Solved", "AlmostSolved"):
                 break
-            units = magnified(self.pattern, numbers, answer.scaling, answer.x, answer.obj_val)
-            if units is None or (second := self._attempt(numbers, units)).status != "Solved":
+            units = magnified(self.pattern, numbers, answer.scaling, answer)
+            if units is None:
                 break
+            second = self._attempt(numbers, units)
+            if second.status != "Solved":
+                # If finer units contradict it, the program spans more than the solver resolves.
+                unsure = scaling is not None and second.status.endswith("Infeasible")
+                return replace(answer, status="AlmostSolved") if unsure else answer
             answer = second
         return answer
 

@@ -131,10 +131,10 @@ def equilibrated(pattern: Pattern, numbers: Numbers, whole: Array | None = None)
 
 
 def magnified(
-    pattern: Pattern, numbers: Numbers, scaling: Scaling | None, x: Array, cost: float
+    pattern: Pattern, numbers: Numbers, scaling: Scaling | None, answer: Any
 ) -> Scaling | None:
     """Units in which a solution and its cost are near 1, if in the given ones they are tiny."""
-    origin = None if scaling is None else scaling.origin
+    x, cost, origin = answer.x, answer.obj_val, None if scaling is None else scaling.origin
     extent = abs(x if scaling is None else x / scaling.columns).max(initial=0)
     size = max(abs(cost), float(abs(numbers.q) @ abs(x)))
     old = 1.0 if scaling is None else scaling.cost
@@ -142,7 +142,12 @@ def magnified(
     if shrink == 1 and not 0 < old * size < 1e-2:
         return None
     units = scaling or Scaling(np.ones_like(numbers.b), np.ones_like(numbers.q), 1.0)
-    if shrink == 1 and old * size < 1e-4:  # Large numbers cancel, so solve for the correction.
+    spanned = _largest(pattern.row, abs(numbers.A * x[pattern.column]))
+    # The cost is small beside the terms of the rows that bind, not just beside an unused penalty.
+    binding = abs(answer.z[: len(spanned)])
+    groups = pattern.groups()[: len(spanned)]
+    stakes = _largest(groups, spanned) @ _largest(groups, binding) if len(spanned) else 0
+    if shrink == 1 and old * size < 1e-4 and stakes > 1e3 * size:  # So solve for the correction.
         origin, shrink = x, max(old * size, 1e-5)
     factor = 1 / max(size, 1e-6 * (shrink**2 if origin is None else 1) / old) if size else old
     shifted = numbers if origin is None else numbers.measured_from(origin, pattern)
