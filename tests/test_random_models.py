@@ -30,6 +30,11 @@ def test_random_models(first):
     assert Counter(map(outcome, range(first, first + 50)))["agreed"] >= 30
 
 
+@pytest.mark.parametrize("seed", [292, 2021, 4759])
+def test_models_that_are_hard_for_the_solver_or_the_search(seed):
+    assert outcome(seed) == "agreed"
+
+
 if __name__ == "__main__":
     for name, count in Counter(map(outcome, range(int(sys.argv[1])))).most_common():
         print(f"{count:6}  {name}")

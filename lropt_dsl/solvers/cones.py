@@ -78,8 +78,10 @@ class ConeSolver:
             if answer.boost is None or not answer.status.endswith("Solved"):
                 break
             better = answer.boost.corrected(self.pattern, numbers, answer.x)
-            second = better and self._solve(numbers, *self.units(numbers, better))
-            if second is None or second.status not in ("Solved", answer.status):
+            if better is None:
+                break
+            second = self._solve(numbers, *self.units(numbers, better))
+            if second.status not in ("Solved", answer.status):
                 break
             answer = second
         return answer
@@ -92,9 +94,8 @@ class ConeSolver:
         answer = self._attempt(numbers, scaling)
         if answer.status not in FINAL:
             answer = self._rescued(numbers, answer)
-        if answer.status == "Solved" and answer.scaling is None and 0 < abs(answer.obj_val) < 1e-4:
-            second = self._attempt(numbers, equilibrated(self.pattern, numbers))
-            answer = second if second.status == "Solved" else answer
+        if answer.status == "Solved":
+            answer = self._cross_checked(numbers, answer)
         for _ in range(3):  # Tolerances are absolute, and say little about a solution near zero.
             if answer.status not in ("Solved", "AlmostSolved"):
                 break
@@ -108,6 +109,20 @@ class ConeSolver:
                 return replace(answer, status="AlmostSolved") if unsure else answer
             answer = second
         return answer
+
+    def _cross_checked(self, numbers: Numbers, answer: Answer) -> Answer:
+        """Where the cost is far from 1 in the units used, try the other units as well."""
+        scaling, cost = answer.scaling, answer.obj_val
+        if scaling is None and 0 < abs(cost) < 1e-4:
+            second = self._attempt(numbers, equilibrated(self.pattern, numbers))
+            better = abs(second.obj_val - cost) < 1e-6  # It may only sharpen the first answer.
+        elif scaling is not None and abs(cost) * scaling.cost > 1e5:
+            # Coefficients that are mere noise can suggest units in which the solver stops short.
+            second = self._attempt(numbers, None)
+            better = second.obj_val < cost - 1e-6 * abs(cost) and abs(numbers.b).max() > 1e-2
+        else:
+            return answer
+        return second if second.status == "Solved" and better else answer
 
     def _rescued(self, numbers: Numbers, answer: Answer) -> Answer:
         """Try other units, and shorter steps, which get exponential cones past a stall."""
