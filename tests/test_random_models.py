@@ -30,7 +30,7 @@ def test_random_models(first):
     assert Counter(map(outcome, range(first, first + 50)))["agreed"] >= 30
 
 
-@pytest.mark.parametrize("seed", [292, 2021, 4759])
+@pytest.mark.parametrize("seed", [292, 2021, 4502, 4759])
 def test_models_that_are_hard_for_the_solver_or_the_search(seed):
     assert outcome(seed) == "agreed"
 

@@ -81,8 +81,7 @@ def _conjugated(form: Form, terms: Terms, dualizer: Dualizer) -> Form:
         slopes = cp.reshape(dualizer.affine(multiplier).expression(), (count, -1), order="C")
         weight = dualizer.affine(dualizer.exact(terms.coefficient.take(at), block)).expression()
         if (degree := _degree(block)) is not None:  # f(z) = unit^degree f(z / unit)
-            sizes = dualizer.units(inputs).reshape(count, -1)
-            unit = np.where(sizes == 1, 0, sizes).max(axis=1) + (sizes == 1).all(axis=1)
+            unit = dualizer.units(inputs, count)
             slopes, weight = sp.diags_array(unit) @ slopes, sp.diags_array(unit**degree) @ weight
         directions = cp.hstack([-slopes, cp.reshape(sign * weight, (count, 1), order="C")])
         if block.numeric is not None and block.expression.domain:

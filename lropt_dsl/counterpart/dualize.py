@@ -42,21 +42,23 @@ class Dualizer:
             while len(table) > size:
                 table.popitem()
 
-    def units(self, form: Form, varying: bool = False) -> Array:
-        """Roughly each row's size (or range) over the sets; 1 where that is near 1 or unknown.
+    def units(self, form: Form, count: int, varying: bool = False) -> Array:
+        """For `count` equal runs of rows, roughly their largest size (or range) over the sets.
 
-        A square is a cone that compares its value with 1, which no scaling of rows can mend.
+        It is 1 where that is near 1 or unknown. A square is a cone that compares its value with 1,
+        which no scaling of rows can mend.
         """
         form = form.only(~self.space.nonlinear(form) & (form.feature == 0))
-        values = np.zeros((2, form.size))
+        middle, reach = np.zeros((2, form.size))
         for block, at in self.space.symbols.split(form.symbol):
             points = self._extreme_points(block.expression) if block.start else np.ones((2, 1))
-            for total, point in zip(values, points, strict=True):
-                np.add.at(
-                    total, form.row[at], form.value[at] * point[form.symbol[at] - block.start]
-                )
-        values = np.diff(values, axis=0) if varying else values
-        sizes = np.nan_to_num(abs(values), nan=0, posinf=0).max(axis=0)
+            points = np.nan_to_num(points)
+            # Two points may agree in an entry by chance, and ranges must not cancel.
+            ranges = np.maximum(np.ptp(points, axis=0), np.ptp(points, axis=0).max() / 100)
+            entry = form.symbol[at] - block.start
+            np.add.at(middle, form.row[at], form.value[at] * points.mean(axis=0)[entry])
+            np.add.at(reach, form.row[at], abs(form.value[at]) * ranges[entry])
+        sizes = (reach if varying else reach + abs(middle)).reshape(count, -1).max(axis=1)
         return np.where((sizes == 0) | ((sizes > 1 / 30) & (sizes < 30)), 1, sizes)
 
     def _extreme_points(self, parameter: Any) -> Array:

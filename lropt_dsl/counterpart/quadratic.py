@@ -81,7 +81,8 @@ def bounded(row: QuadraticRow, dualizer: Dualizer, regions: Regions) -> Form:
     inputs, weights = row.inputs, row.weights
     if weights is not None:  # Bring the corner of the matrix to the size of its other entries.
         fixed = np.bincount(weights.row, weights.value * (weights.feature == 0), weights.size)
-        unit = dualizer.units(inputs.times(1 / np.where(fixed > 0, fixed, 1)), varying=True)
+        unit = dualizer.units(inputs.times(1 / np.where(fixed > 0, fixed, 1)), 1, varying=True)
+        unit = unit.repeat(inputs.size)
         inputs, weights = inputs.times(unit), weights.times(unit**2)
     form = dualizer.exact(Form.stack([row.linear, inputs]), row.term)
     for part in regions[row.parameter].parts():
