@@ -123,6 +123,36 @@ def test_squares_of_decisions(s):
     assert least(t, cp.square(x) + d * s <= t, x >= s) / s**2 == approx(3, rel=1e-5)
 
 
+@pytest.mark.filterwarnings("ignore:Power atom")
+@pytest.mark.parametrize("s", [1e-6, 1e-3, 0.1, 1e2, 1e4, 1e7])
+@pytest.mark.parametrize("approx_", [True, False])
+def test_powers_and_quotients_of_decisions(approx_, s):
+    x, y = cp.Variable(), cp.Variable(3)
+    d = lr.UncertainParameter((), lr.Box.from_bounds(s, 2 * s))
+
+    def power(base, p):
+        return cp.power(base, p, approx=approx_)
+
+    cases = [(least(power(x - d, p)), (s / 2) ** p) for p in (4, 8)]
+    cases += [(least(power(x, p), x >= d), (2 * s) ** p) for p in (1.5, 2.7, 3)]
+    cases += [(least(power(x, p), x <= d), s**p) for p in (-2, -1, -0.5)]
+    cases += [
+        (least(-power(x, 0.3), x <= d), -(s**0.3)),
+        (least(-x, power(x, 3) + d * s**2 <= 10 * s**3), -2 * s),
+        (least(cp.quad_over_lin(y, x), y >= 1, x <= d), 3 / s),
+        (least(x / s + s * cp.inv_pos(x) + d / s), 4),
+    ]
+    assert [value / exact for value, exact in cases] == approx([1] * len(cases), rel=2e-5)
+
+
+@pytest.mark.parametrize("approx_", [True, False])
+def test_duals_of_a_rebalanced_power(approx_):
+    x, t, d = cp.Variable(), cp.Variable(), lr.UncertainParameter((), lr.Box.from_bounds(1e3, 2e3))
+    rows = [x >= d, cp.power(x, 3, approx=approx_) <= t]
+    least(t, *rows)
+    assert [row.dual_value for row in rows] == approx([3 * 2e3**2, 1], rel=1e-4)
+
+
 def offset_squares(rng, rows):
     u, x = lr.UncertainParameter(data=1e4 + rng.normal(size=(rows, 2))), cp.Variable(2)
     return u, cp.sum_squares(u - x), [], lambda v: ((v - x.value) ** 2).sum(axis=1)

@@ -1,74 +1,119 @@
-"""Rebalances the cones that stand for squares.
+"""Rebalances the cones that stand for squares, powers and quotients.
 
-CVXPY writes `z'z <= t` as the cone `(t + 1, t - 1, 2 z)`, which compares t with 1. Far from unit
-scale, rounding then loses one of the two. The same set is `(t / k + k, t / k - k, 2 z)` for any k.
+Each says `first^alpha second^(1 - alpha) >= |body|`. CVXPY writes `z'z <= t` so, with the legs t
+and 1, and far from unit scale rounding loses one of the two. The set stays the same when the legs
+are multiplied by `k^(1 - alpha)` and `k^-alpha`, for any k. A second-order cone holds its legs as
+their sum and their difference.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array
-from lropt_dsl.solvers.scaling import Numbers, Pattern, equilibrated
+from lropt_dsl.solvers.scaling import Links, Numbers, Pattern, Scaling, equilibrated, logarithms
+
+FAR = 10.0  # Legs within two to this power of each other are left as they are.
+
+
+@dataclass(frozen=True)
+class Legs:
+    """The cones that have legs. The second-order ones come first."""
+
+    row: Array  # Of each first leg. The second follows it.
+    alpha: Array
+    rotated: int  # How many are second-order cones.
+    entry: Array  # A's nonzeros in their first rows. Each is followed by one in the next row.
+
+    @staticmethod
+    def of(pattern: Pattern, numbers: Numbers) -> "Legs | None":
+        cones, row, sizes = pattern.cones, pattern.row, abs(numbers.A)
+        if not (cones.soc or cones.p3d):
+            return None
+        lengths = np.array(cones.soc, dtype=int)
+        first = (cones.zero + cones.nonneg + lengths.cumsum() - lengths)[lengths > 2]
+        twins = np.flatnonzero((sizes[:-1] == sizes[1:]) & (row[:-1] + 1 == row[1:]))
+        twins = twins[pattern.column[twins] == pattern.column[twins + 1]]
+        counts, paired = (np.bincount(r, minlength=pattern.shape[0]) for r in (row, row[twins]))
+        alike = counts[first] + counts[first + 1] == 2 * paired[first]
+        first = first[alike & (counts[first] > 0)]
+        if not (len(first) or cones.p3d):
+            return None
+        end = pattern.shape[0] - sum(len(alphas) + 1 for alphas in cones.pnd)
+        rows = np.append(first, np.arange(end - 3 * len(cones.p3d), end, 3))
+        alpha = np.append(np.full(len(first), 0.5), cones.p3d)
+        return Legs(rows, alpha, len(first), twins[np.isin(row[twins], first)])
+
+    def turned(self, numbers: Numbers, factor: float) -> Numbers:
+        """With sums and differences, times `factor`, in each second-order cone's first rows."""
+        A, b = _turned(numbers.A, self.entry, factor), self.turned_rows(numbers.b, factor)
+        return replace(numbers, A=A, b=b)
+
+    def turned_rows(self, vector: Array, factor: float) -> Array:
+        return _turned(vector, self.row[: self.rotated], factor)
+
+
+def _turned(vector: Array, at: Array, factor: float) -> Array:
+    one, two, result = vector[at], vector[at + 1], vector.copy()
+    result[at], result[at + 1] = factor * (one + two), factor * (one - two)
+    return result
 
 
 @dataclass(frozen=True)
 class Boost:
-    """For some cones: the first row, the sign that makes `first + sign * next` constant, and k."""
+    """Each cone's k, as a base-2 logarithm, and the units of the variables that go with them."""
 
-    first: Array
-    sign: Array
-    factor: Array
+    legs: Legs
+    tilt: Array
+    units: Array
 
-    def mixed(self, vector: Array) -> Array:
-        """The hyperbolic rotation, which is symmetric, on a vector with an entry for each row."""
-        one, two, result = vector[self.first], self.sign * vector[self.first + 1], vector.copy()
-        constant, moving = (one + two) * self.factor, (one - two) / self.factor
-        result[self.first] = (constant + moving) / 2
-        result[self.first + 1] = self.sign * (constant - moving) / 2
-        return result
+    def scaling(self, pattern: Pattern, numbers: Numbers) -> Scaling:
+        """Units for the boosted program, in which a leg's coefficient could pass for noise."""
+        rough = Scaling(np.ones(pattern.shape[0]), self.units, 1.0)
+        found = equilibrated(pattern, rough.applied(pattern, self.applied(pattern, numbers)))
+        return replace(found, columns=found.columns * self.units)
+
+    def _factors(self, height: int) -> Array:
+        factors, legs = np.ones(height), self.legs
+        factors[legs.row] = 2 ** (self.tilt * (1 - legs.alpha))
+        factors[legs.row + 1] = 2 ** (-self.tilt * legs.alpha)
+        return factors
 
     def applied(self, pattern: Pattern, numbers: Numbers) -> Numbers:
-        factors = np.ones(pattern.shape[0])
-        factors[self.first] = factors[self.first + 1] = self.factor
-        return replace(numbers, A=numbers.A / factors[pattern.row], b=self.mixed(numbers.b))
+        own, factors = self.legs.turned(numbers, 0.5), self._factors(pattern.shape[0])
+        return self.legs.turned(replace(own, A=own.A * factors[pattern.row], b=own.b * factors), 1)
 
-    def corrected(self, pattern: Pattern, numbers: Numbers, x: Array) -> "Boost | None":
-        """The boost that balances the legs at a solution, if this one is far too large for it."""
-        slack = numbers.measured_from(x, pattern).b
-        one, two = slack[self.first], self.sign * slack[self.first + 1]
-        ideal = np.sqrt(abs(one - two) / (2 * numbers.b[self.first]))
-        ideal = np.maximum(ideal, np.minimum(1, self.factor / 1000))
-        wrong = ideal < self.factor / 10
-        return replace(self, factor=np.where(wrong, ideal, self.factor)) if wrong.any() else None
+    def duals(self, boosted: Array) -> Array:
+        """The program's own duals. The map is symmetric, so it is the one applied to b."""
+        own = self.legs.turned_rows(boosted, 0.5) * self._factors(len(boosted))
+        return self.legs.turned_rows(own, 1)
 
-
-def squares(pattern: Pattern, numbers: Numbers) -> tuple[Array, Array]:
-    """The first row and the sign of each cone that has a constant leg and a moving one."""
-    sizes, cones = np.array(pattern.cones.soc, dtype=int), pattern.cones
-    first = (cones.zero + cones.nonneg + sizes.cumsum() - sizes)[sizes > 2]
-    first = first[(abs(numbers.b[first]) == abs(numbers.b[first + 1])) & (numbers.b[first] > 0)]
-    if not len(first):
-        return first, first
-    A = sp.csr_array((numbers.A, (pattern.row, pattern.column)), pattern.shape)
-    sign = np.sign(numbers.b[first + 1])
-    left = abs(A[first] + sp.diags_array(sign) @ A[first + 1]).sum(axis=1)
-    found = (left == 0) & (abs(A[first]).sum(axis=1) > 0)
-    return first[found], sign[found]
+    def corrected(
+        self, pattern: Pattern, numbers: Numbers, x: Array, cost: float
+    ) -> "Boost | None":
+        """The boost that balances the legs at a solution, if this one is far from doing so."""
+        legs, tilt = self.legs, self.tilt
+        slack = abs(legs.turned(numbers, 0.5).measured_from(x, pattern).b) + 1e-300
+        first, second = np.log2(slack[legs.row]), np.log2(slack[legs.row + 1])
+        # A leg of zero suggests no size. So a step is short, unless it undoes an earlier one.
+        ideal = np.clip(second - first, np.minimum(tilt - 20, 0), np.maximum(tilt + 20, 0))
+        # Unboosted, a small leg does harm only if the cost is as small, and a large one always.
+        matters = (tilt != 0) | (np.maximum(first, second) > FAR) | (abs(cost) < 1e-4)
+        wrong = matters & (abs(ideal - tilt) > 7)
+        tilt = np.where(wrong, 2 * np.round(ideal / 2), tilt)
+        return replace(self, tilt=tilt) if wrong.any() else None
 
 
 def balanced(pattern: Pattern, numbers: Numbers) -> Boost | None:
-    """The boost that puts each square's legs at the size that the other rows suggest for z."""
-    first, sign = squares(pattern, numbers)
-    if not len(first):
+    """The boost that gives each cone's legs the size that the other rows suggest for its body."""
+    if (legs := Legs.of(pattern, numbers)) is None:
         return None
-    legs = np.isin(np.arange(pattern.shape[0]), [first, first + 1])
-    without = replace(numbers, A=numbers.A * ~legs[pattern.row], b=numbers.b * ~legs)
-    if not without.b.any():
-        return None
-    factor = 2 ** np.round(
-        -np.log2(equilibrated(pattern, without).rows[first] * 2 * numbers.b[first])
-    )
-    far = (factor > 30) | (factor < 1 / 30)
-    return Boost(first[far], sign[far], factor[far]) if far.any() else None
+    groups = pattern.groups()
+    body = groups[legs.row]
+    first, second = groups[-1] + 1 + np.arange(2 * len(body)).reshape(2, -1)
+    groups[legs.row], groups[legs.row + 1] = first, second
+    weights = np.array([legs.alpha, 1 - legs.alpha, -np.ones(len(body))])
+    links = Links(np.array([first, second, body]), weights)
+    rows, units, _ = logarithms(pattern, legs.turned(numbers, 0.5), groups, links=links)
+    tilt = 2 * np.round((rows[first] - rows[second]) / 2)
+    return Boost(legs, tilt * (abs(tilt).max() >= FAR), 2 ** np.round(units))

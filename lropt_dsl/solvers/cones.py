@@ -46,7 +46,7 @@ class Answer:
     def z(self) -> Array:
         duals = np.array(self.raw.z)
         duals = duals if self.scaling is None else duals * self.scaling.rows / self.scaling.cost
-        return duals if self.boost is None else self.boost.mixed(duals)
+        return duals if self.boost is None else self.boost.duals(duals)
 
 
 class ConeSolver:
@@ -65,7 +65,8 @@ class ConeSolver:
     def units(self, numbers: Numbers, boost: Boost | None = None) -> Units:
         """What to try first. None stands for the program as it is."""
         boost = boost or balanced(self.pattern, numbers)
-        numbers = numbers if boost is None else boost.applied(self.pattern, numbers)
+        if boost is not None and boost.tilt.any():
+            return boost.scaling(self.pattern, numbers), boost
         comfortable = is_comfortable(self.pattern, numbers)
         return None if comfortable else equilibrated(self.pattern, numbers), boost
 
@@ -77,7 +78,7 @@ class ConeSolver:
         for _ in range(3):  # What is squared may be a small difference of large numbers.
             if answer.boost is None or not answer.status.endswith("Solved"):
                 break
-            better = answer.boost.corrected(self.pattern, numbers, answer.x)
+            better = answer.boost.corrected(self.pattern, numbers, answer.x, answer.obj_val)
             if better is None:
                 break
             second = self._solve(numbers, *self.units(numbers, better))

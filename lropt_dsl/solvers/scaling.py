@@ -87,39 +87,73 @@ def is_comfortable(pattern: Pattern, numbers: Numbers) -> bool:
     return bool(((peaks == 0) | ((peaks > 1 / COMFORTABLE) & (peaks < COMFORTABLE))).all())
 
 
-def equilibrated(pattern: Pattern, numbers: Numbers, whole: Array | None = None) -> Scaling:
-    """Powers of two that bring the geometric mean of each row and column of [A, b] near 1.
+@dataclass(frozen=True)
+class Links:
+    """Triples of row labels, by columns, whose logarithms have a weighted sum of zero."""
+
+    labels: Array
+    weights: Array
+
+
+def logarithms(
+    pattern: Pattern,
+    numbers: Numbers,
+    groups: Array,
+    whole: Array | None = None,
+    links: Links | None = None,
+) -> tuple[Array, Array, bool]:
+    """Factors that bring the geometric mean of each row and column of [A, b] near 1.
 
     The variables listed in `whole` are integers, and so keep their unit as the 1 beside b does.
+
+    Returns:
+        The base-2 logarithm of the factor on each group of rows and on each variable, and whether
+        they rest on bounds alone.
     """
-    width, groups = pattern.shape[1], pattern.groups()
+    width = pattern.shape[1]
     row, column, size = groups[pattern.row], pattern.column, abs(numbers.A)
     # Rounding noise says nothing about units. Nor does a bound, which may be very loose.
     real = size > 1e-13 * np.minimum(_largest(row, size)[row], _largest(column, size)[column])
     row, column, size = row[real], column[real], size[real]
     offsets = _largest(groups, abs(numbers.b))
-    bounds = np.bincount(row, minlength=len(offsets)) <= 1
-    given = (offsets > 1e-13 * offsets[~bounds].max(initial=0)) & np.isfinite(offsets)
-    telling = np.flatnonzero(given & ~bounds if (given & ~bounds).any() else given)
+    lengths, constant = np.bincount(row, minlength=len(offsets)), np.zeros(len(offsets), dtype=bool)
+    if links is not None:
+        constant[links.labels] = (lengths[links.labels] == 0) & (offsets[links.labels] > 0)
+    bounds = lengths <= 1
+    given = (offsets > 1e-13 * offsets[~bounds].max(initial=0)) & np.isfinite(offsets) & ~constant
+    on_bounds = not (given & ~bounds).any()
+    telling = np.flatnonzero(constant | (given if on_bounds else given & ~bounds))
     row, column = np.append(row, telling), np.append(column, np.full(len(telling), width))
     whole = column[:0] if whole is None else whole
     column[np.isin(column, whole)] = width
     logs = np.log2(np.append(size, offsets[telling]))
-
     rows, columns = np.zeros(len(offsets)), np.zeros(width + 1)
     per_row = np.maximum(np.bincount(row, minlength=len(rows)), 1)
     per_column = np.maximum(np.bincount(column, minlength=width + 1), 1)
-    for _ in range(SWEEPS):  # Least squares on the logarithms, by successive over-relaxation.
-        rows -= RELAXATION * (rows + np.bincount(row, logs + columns[column], len(rows)) / per_row)
+    # Least squares, by successive over-relaxation. A size is slow to travel along a chain of links.
+    for _ in range(SWEEPS if links is None else 10 * SWEEPS):
+        best = -np.bincount(row, logs + columns[column], len(rows)) / per_row
+        if links is not None:
+            slopes = links.weights / per_row[links.labels]
+            excess = (links.weights * best[links.labels]).sum(axis=0)
+            best[links.labels] -= slopes * excess / (slopes * links.weights).sum(axis=0)
+        rows -= RELAXATION * (rows - best)
         error = columns + np.bincount(column, logs + rows[row], width + 1) / per_column
         columns -= RELAXATION * error
         if abs(error).max() < 0.05:
             break
     columns[whole] = columns[-1]
-    rows, units = 2 ** np.round(rows + columns[-1]), 2 ** np.round(columns[:-1] - columns[-1])
+    return rows + columns[-1], columns[:-1] - columns[-1], on_bounds
+
+
+def equilibrated(pattern: Pattern, numbers: Numbers, whole: Array | None = None) -> Scaling:
+    """The powers of two nearest to `logarithms`, with a factor that brings the cost near 1."""
+    groups = pattern.groups()
+    rows, units, on_bounds = logarithms(pattern, numbers, groups, whole)
+    rows, units = 2 ** np.round(rows), 2 ** np.round(units)
     linear = abs(numbers.q * units)
     curved = abs(numbers.P) * units[pattern.upper[0]] * units[pattern.upper[1]]
-    if bounds[telling].all() and (numbers.b >= 0).all() and linear.any() and curved.any():
+    if on_bounds and (numbers.b >= 0).all() and linear.any() and curved.any():
         # Only loose bounds have spoken, and a quadratic cost may stop far short of them.
         shrink = 2 ** np.round(np.log2(min(1, linear.max() / curved.max())))
         rows, units = rows / shrink, units * shrink
