@@ -39,7 +39,7 @@ def pareto(batch: Batch, data: Any, sizes: Any, eta: float, n_jobs: int | None) 
     import pandas as pd
 
     model, eta = batch.model, number(eta, "eta", 0, 1, strict=True)
-    cases, sets = Cases(model, read_data(model, data)), current_sets(model)
+    cases, sets = Cases(batch, read_data(model, data)), current_sets(model)
     if not any(each.size_fields for each in sets.values()):
         raise DataError("No set in the model has a size to vary. Use a set with a radius.")
     sizes = _spanning(batch, sets, cases, eta) if sizes is None else dense(finite(sizes, "sizes"))
@@ -66,7 +66,7 @@ def _spanning(batch: Batch, sets: Regions, cases: Cases, eta: float) -> Array:
         some = np.linspace(0, trial.rows - 1, SCOUTING).astype(int)
         samples = {u: rows[some] for u, rows in trial.samples.items()}
         trial = Trial.paired(trial.instances.take(trial.place[some]), samples)
-    curve = Curve(sets, batch, cases.scorer, trial, Goal())
+    curve = Curve(sets, batch, batch.scorer, trial, Goal())
     low = min(curve.size_for_violation(max(RISKIEST, eta), 0.1), 0.8)
     high = max(curve.size_for_violation(eta / 20, 0.1), 1.2)
     sizes = np.linspace(low, high, SIZES)
@@ -96,8 +96,7 @@ class Comparison:
                     problem.train(self.eta, **options)
                 for u in sets if self.rule == "coverage" else ():
                     u.calibrate(self.eta)
-                batch = problem._batch
-                evaluation = Cases(batch.model, self.observed).evaluate(batch, self.eta, 1)
+                evaluation = Cases(problem._batch, self.observed).evaluate(self.eta, 1)
                 return _row(_radius([u.uncertainty_set for u in sets]), evaluation) | {"error": ""}
             except LroptError as error:
                 return {"error": " ".join(str(error).split())}

@@ -15,10 +15,11 @@ from lropt_dsl.analysis.instances import (
     solve_checked,
 )
 from lropt_dsl.arrays import Array, number
-from lropt_dsl.counterpart.batch import Batch, Solutions
+from lropt_dsl.counterpart.batch import Batch
 from lropt_dsl.counterpart.instances import Instances, borrowed
 from lropt_dsl.counterpart.model import Model
-from lropt_dsl.counterpart.scoring import Scorer, Trial, tail_mean
+from lropt_dsl.counterpart.scoring import Trial, tail_mean
+from lropt_dsl.counterpart.solutions import Solutions
 from lropt_dsl.errors import DataError, ModelError
 from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.data import Observations, check_paired
@@ -84,17 +85,14 @@ class Evaluation:
 def evaluate(batch: Batch, data: Any, eta: float, n_jobs: int | None) -> Evaluation:
     """See `RobustProblem.evaluate`."""
     eta = number(eta, "eta", 0, 1, strict=True)
-    return Cases(batch.model, read_data(batch.model, data)).evaluate(batch, eta, n_jobs)
+    return Cases(batch, read_data(batch.model, data)).evaluate(eta, n_jobs)
 
 
 def read_data(model: Model, data: Any) -> dict[Any, Observations]:
     """Check the argument `data`, as far as that does not depend on the sets."""
     if not model.uncertain:
         raise ModelError("The model has no UncertainParameter to evaluate. Use solve_many().")
-    leaves = dict.fromkeys(
-        [*model.parameters, *(z for u in model.uncertain for z in u.declared.contexts)]
-    )
-    paired = [z for z in leaves if isinstance(z, ContextParameter) and z.paired]
+    paired = [z for z in model.contexts() if z.paired]
     data = keyed(keyed(data, [*model.uncertain, *paired]), model.uncertain)
     observed = read_rows(data, "data")
     for u in model.uncertain:
@@ -111,7 +109,8 @@ def _is_unpaired(leaf: Any) -> bool:
 class Cases:
     """Every instance of the unpaired contexts, with every row of the other data."""
 
-    def __init__(self, model: Model, observed: dict[Any, Observations]) -> None:
+    def __init__(self, batch: Batch, observed: dict[Any, Observations]) -> None:
+        self.batch, model = batch, batch.model
         known = all_parameters(model)
         samples = {u: observed[u].flat for u in model.uncertain}
         for leaf in observed:  # A context may be there for the sake of another set.
@@ -124,34 +123,30 @@ class Cases:
                     f"seen with each row, as in {{{model.uncertain[0].name()}: rows, {z.name()}: "
                     "rows}."
                 )
-        family = {z: observed.get(z, z.observations).values for z in known if _is_unpaired(z)}
-        if len(lengths := {len(rows) for rows in family.values()}) > 1:
-            listed = ", ".join(f"{z.name()} has {len(rows)}" for z, rows in family.items())
-            raise DataError(
-                f"Row j of every unpaired ContextParameter is instance j, but {listed} rows. "
-                "Give them equal numbers of rows."
-            )
-        self.shape = members, rows = max(lengths, default=1), len(observed[model.uncertain[0]])
-        paired = {p: each.values for p, each in observed.items() if p in known and p not in family}
+        unpaired = {z: observed.get(z, z.observations).values for z in known if _is_unpaired(z)}
+        family = Instances.family(unpaired)
+        self.shape = members, rows = family.count, len(observed[model.uncertain[0]])
+        paired = {
+            p: each.values for p, each in observed.items() if p in known and p not in unpaired
+        }
         own, place = Instances(paired, rows).distinct()
         member, kind = np.divmod(np.arange(members * own.count), own.count)
-        values = {z: v[member] for z, v in family.items()} | own.take(kind).rows
+        values = family.take(member).rows | own.take(kind).rows
         self.trial = Trial(Instances(values, len(member)), samples)
         if own.count > 1:
             place = (own.count * np.arange(members)[:, None] + place).ravel()
             samples = {u: np.tile(v, (members, 1)) for u, v in samples.items()}
             self.trial = Trial(self.trial.instances, samples, place)
         self.index = index_of([each for p, each in observed.items() if not _is_unpaired(p)])
-        self.scorer = Scorer(model)
 
-    def evaluate(self, batch: Batch, eta: float, n_jobs: int | None) -> Evaluation:
+    def evaluate(self, eta: float, n_jobs: int | None) -> Evaluation:
         """Solve under the installed sets, and score."""
-        solutions, refusals = solve_checked(batch, self.trial.instances, n_jobs)
-        raise_if_hopeless(batch, self.trial.instances, solutions, refusals)
+        solutions, refusals = solve_checked(self.batch, self.trial.instances, n_jobs)
+        raise_if_hopeless(self.batch, self.trial.instances, solutions, refusals)
         return self.scored(solutions, eta)
 
     def scored(self, solutions: Solutions, eta: float, covered: Array | None = None) -> Evaluation:
-        scores, sense = self.scorer.scores(self.trial, solutions), self.scorer.model.sense
+        scores, sense = self.batch.scorer.scores(self.trial, solutions), self.batch.model.sense
         solved = scores.solved.reshape(self.shape)
         measures: dict[str, tuple[Array, Any]] = {
             "objective": (sense * scores.promised, solved),
@@ -174,15 +169,12 @@ class Cases:
     def covering_sizes(self) -> Array | None:
         """For each case, the least factor on the sets that covers it, if one pass can tell."""
         sizes, instances = np.zeros(self.shape), self.trial.instances
-        for u, each in current_sets(self.scorer.model).items():
+        for u, each in current_sets(self.batch.model).items():
             if instances.moves(each) or not each.size_fields:
                 return None
+            points = self.trial.samples[u][: self.shape[1]]
             try:
-                own = (
-                    instances.region(each, 0)
-                    .concrete()
-                    .scores(self.trial.samples[u][: self.shape[1]])
-                )
+                own = instances.region(each, 0).concrete().scores(points)
             except DataError:  # Scenarios and distributions cover no new rows.
                 return None
             sizes = np.maximum(sizes, own)
@@ -191,7 +183,7 @@ class Cases:
     def _covered(self) -> Array:
         """Whether each case's realizations all lie in their sets."""
         covered = np.ones(self.shape, dtype=bool)
-        for u, each in current_sets(self.scorer.model).items():
+        for u, each in current_sets(self.batch.model).items():
             try:
                 covered &= self._inside(each, self.trial.samples[u])
             except DataError:  # A ball of distributions holds no points.

@@ -10,11 +10,12 @@ import numpy as np
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.counterpart import parallel, solving
-from lropt_dsl.counterpart.batch import Batch, Solutions
+from lropt_dsl.counterpart.batch import Batch
 from lropt_dsl.counterpart.checked import Refusals, solve_or_refuse
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.instances import Instances, borrowed, parameters_of
 from lropt_dsl.counterpart.model import Model
+from lropt_dsl.counterpart.solutions import Solutions
 from lropt_dsl.errors import DataError, abbreviate
 from lropt_dsl.modeling.context import check_attributes
 from lropt_dsl.modeling.data import Observations, read

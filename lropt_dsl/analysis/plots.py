@@ -12,7 +12,7 @@ from lropt_dsl.arrays import Array, Shape
 from lropt_dsl.counterpart.batch import Batch
 from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.model import Model
-from lropt_dsl.counterpart.scoring import Scorer, Trial
+from lropt_dsl.counterpart.scoring import Trial
 from lropt_dsl.errors import DataError, ModelError
 from lropt_dsl.learning.result import TrainResult
 from lropt_dsl.modeling.context import ContextParameter
@@ -65,7 +65,7 @@ def plot_set(
     if isinstance(given, UncertainParameter):
         region, known, name = given.region().concrete(), given.observations, _name(given)
     elif isinstance(given, UncertaintySet):
-        region = _at(given, Instances({}, 1))
+        region = Instances({}, 1).region(given, 0).concrete()
         known, name = getattr(given.origin, "observations", None), "u"
     else:
         raise DataError(
@@ -149,13 +149,15 @@ def plot_learned(
     kinds = [("standard", result.standard_sets, STANDARD)] if result.standard_sets else []
     kinds += [("learned", result.sets, LEARNED)] * result.learned
     near = view.project(u.observations)
-    outlines = [shadow(_at(sets[u], instance), view.entries, near) for _, sets, _ in kinds]
+    regions = [instance.region(sets[u], 0).concrete() for _, sets, _ in kinds]
+    outlines = [shadow(region, view.entries, near) for region in regions]
     ax = axes(ax)
     view.draw_data(ax, u.observations)
     for (kind, _, color), outline in zip(kinds, outlines, strict=True):
         view.draw_set(ax, outline, color, f"{kind} set")
     if model is not None:
-        batch, scorer = Batch(model, problem._approximate), Scorer(model)
+        batch = Batch(model, problem._approximate)
+        scorer = batch.scorer
         trial = Trial(instance, view.grid(ax, u, model.uncertain))
         sliced = sum(v.size for v in model.uncertain) > len(set(view.entries))
         for kind, sets, color in kinds:
@@ -170,13 +172,6 @@ def plot_learned(
             view.draw_level(ax, trial.samples[u], excess, color, label)
     legend(ax)
     return ax
-
-
-def _at(given: UncertaintySet, instance: Instances) -> Any:
-    """The concrete set for one instance."""
-    if given.contexts:
-        given = given.at({name: rows[0] for name, rows in instance.predictions(given).items()})
-    return given.concrete()
 
 
 def _name(u: UncertainParameter) -> str:

@@ -7,7 +7,7 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array
-from lropt_dsl.sets import programs
+from lropt_dsl.sets.conic import ConicForm
 
 COMPASS = np.array([[1.0, 0], [0, 1], [-1, 0], [0, -1]])
 ACCURACY = 5e-4  # How far a polygon may fall short of the set, as a share of its thickness.
@@ -25,24 +25,11 @@ class Shadow:
     window: Array | None = None
 
 
-@dataclass(frozen=True)
-class _Clipped:
+def _clipped(part: Any, entries: list[int], low: Array, high: Array) -> ConicForm:
     """A convex set, with two of its entries confined to a box."""
-
-    part: Any
-    entries: list[int]
-    corners: Array
-
-    @property
-    def dimension(self) -> int:
-        return int(self.part.dimension)
-
-    def membership(self, point: cp.Expression) -> list[cp.Constraint]:
-        seen = point[self.entries]
-        return [*self.part.membership(point), seen >= self.corners[0], seen <= self.corners[1]]
-
-    def maximize(self, directions: Array) -> tuple[Array, Array]:
-        return programs.maximize(self, directions)
+    point = cp.Variable(part.dimension)
+    seen = point[entries]
+    return ConicForm.of(point, [*part.membership(point), seen >= low, seen <= high])
 
 
 def shadow(region: Any, entries: list[int], near: Array) -> Shadow:
@@ -67,7 +54,7 @@ def shadow(region: Any, entries: list[int], near: Array) -> Shadow:
     size = abs(known).max(axis=0)
     margin = np.where(high - low > 1e-6 * size, 0.3 * (high - low), np.maximum(2 * size, 2))
     for part in unbounded:
-        clipped = _Clipped(part, entries, np.array([low - 3 * margin, high + 3 * margin]))
+        clipped = _clipped(part, entries, low - 3 * margin, high + 3 * margin)
         polygons.append(_polygon(clipped, entries, _extremes(clipped, entries, COMPASS)[1]))
     return Shadow(polygons, np.array([low - margin, high + margin]))
 

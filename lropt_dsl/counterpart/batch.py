@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -13,42 +13,14 @@ from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.instances import Instances, borrowed
 from lropt_dsl.counterpart.model import Model
+from lropt_dsl.counterpart.scoring import Scorer
+from lropt_dsl.counterpart.solutions import Solutions
 from lropt_dsl.errors import SolveError
 from lropt_dsl.internals import ConeProgram
 from lropt_dsl.solvers import solver
 from lropt_dsl.solvers.cones import SOLVED, Parametrized
 
 RESHAPING = ("symmetric", "PSD", "NSD", "hermitian", "diag", "sparsity", "complex", "imag")
-
-
-@dataclass(frozen=True)
-class Solutions:
-    """One solution per instance. Where there is none, the decisions are NaN."""
-
-    statuses: Array
-    values: Array  # Of the user's objective.
-    decisions: dict[cp.Variable, Array]
-
-    @property
-    def solved(self) -> Array:
-        return np.isin(self.statuses, SOLVED)
-
-    def take(self, index: Array) -> "Solutions":
-        decisions = {variable: rows[index] for variable, rows in self.decisions.items()}
-        return Solutions(self.statuses[index], self.values[index], decisions)
-
-    def put(self, index: Array, part: "Solutions") -> None:
-        """Fill in some instances."""
-        self.statuses[index], self.values[index] = part.statuses, part.values
-        for variable, rows in self.decisions.items():
-            rows[index] = part.decisions[variable]
-
-    @staticmethod
-    def failed(model: Model, count: int) -> "Solutions":
-        """No solution for any instance, until some are filled in."""
-        decisions = {v: np.full((count, *v.shape), np.nan) for v in model.variables}
-        statuses = np.full(count, cp.SOLVER_ERROR, dtype=object)
-        return Solutions(statuses, np.full(count, np.nan), decisions)
 
 
 class Batch:
@@ -61,6 +33,10 @@ class Batch:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.model, self.approximate)  # Solved problems cannot be pickled.
+
+    @cached_property
+    def scorer(self) -> Scorer:
+        return Scorer(self.model)
 
     @property
     def latest(self) -> Counterpart:

@@ -3,9 +3,10 @@
 import cvxpy as cp
 import numpy as np
 
-from lropt_dsl.counterpart.batch import Batch, Solutions
+from lropt_dsl.counterpart.batch import Batch
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.instances import Instances, borrowed
+from lropt_dsl.counterpart.solutions import Solutions
 from lropt_dsl.counterpart.solving import check_relaxations
 from lropt_dsl.errors import EmptySetError, LroptError, RobustRuleError
 

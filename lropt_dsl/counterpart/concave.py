@@ -107,4 +107,4 @@ def _degree(block: Block) -> float | None:
 def _hypograph(block: Block, sign: int) -> ConicForm:
     assert block.function is not None
     point = cp.Variable(block.width + 1)
-    return ConicForm(point, [point[-1] <= sign * block.function(point[:-1])])
+    return ConicForm.of(point, [point[-1] <= sign * block.function(point[:-1])])

@@ -8,6 +8,7 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array, dense
+from lropt_dsl.errors import DataError
 from lropt_dsl.modeling.tree import Derived, evaluated
 from lropt_dsl.quiet import quiet
 from lropt_dsl.sets.base import UncertaintySet
@@ -38,6 +39,17 @@ class Instances:
         self.rows, self.count = dict(rows), count
         self._parent: tuple[Instances, Array] | None = None
         self._cache: dict[Any, Any] = {}
+
+    @staticmethod
+    def family(rows: Mapping[Any, Array]) -> "Instances":
+        """The instances in the rows of some unpaired contexts, or one if there are none."""
+        if len(lengths := {len(each) for each in rows.values()}) > 1:
+            listed = ", ".join(f"{z.name()} has {len(each)}" for z, each in rows.items())
+            raise DataError(
+                f"Row j of every unpaired ContextParameter is instance j, but {listed} rows. "
+                "Give them equal numbers of rows."
+            )
+        return Instances(rows, max(lengths, default=1))
 
     def take(self, index: Array) -> "Instances":
         """Some of the instances. What is computed for them is computed once, for all."""

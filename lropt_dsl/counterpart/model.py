@@ -11,6 +11,7 @@ from lropt_dsl.arrays import Array, dense
 from lropt_dsl.counterpart.translate import UNCERTAIN, Survey, Translator, not_dcp
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.internals import Equality, Inequality
+from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.tree import made_dpp
 
 
@@ -69,6 +70,11 @@ class Model:
         self.cost = cp.AddExpression(certain) if len(certain) > 1 else certain[0]
         if not self.cost.is_convex():
             raise not_dcp(next(term for term in certain if not term.is_convex()))
+
+    def contexts(self) -> list[ContextParameter]:
+        """The context parameters in the model or in its sets as declared."""
+        leaves = [*self.parameters, *(z for u in self.uncertain for z in u.declared.contexts)]
+        return [z for z in dict.fromkeys(leaves) if isinstance(z, ContextParameter)]
 
     def translator(self, nonzeros: Mapping[Any, Array] | None = None) -> Translator:
         """A fresh translator for the model's expressions."""

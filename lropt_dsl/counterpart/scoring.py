@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from lropt_dsl.arrays import Array
-from lropt_dsl.counterpart.batch import Solutions
 from lropt_dsl.counterpart.form import Form
 from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.maxima import pieces_of
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.numeric import Algebra, Evaluator, Point
+from lropt_dsl.counterpart.solutions import Solutions
 from lropt_dsl.errors import RobustRuleError
 
 PIECES = 64  # A row with more is scored whole.

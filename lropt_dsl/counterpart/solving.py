@@ -6,11 +6,11 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import dense
-from lropt_dsl.counterpart.batch import Batch, borrowed
+from lropt_dsl.counterpart.batch import Batch
 from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.domains import check_domains
 from lropt_dsl.counterpart.dualize import Regions
-from lropt_dsl.counterpart.instances import Instances
+from lropt_dsl.counterpart.instances import Instances, borrowed
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.translate import UNCERTAIN, Survey
 from lropt_dsl.counterpart.worst_case import worst_case

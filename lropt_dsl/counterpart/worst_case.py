@@ -22,6 +22,7 @@ from lropt_dsl.modeling.tree import substituted
 from lropt_dsl.sets.base import best
 from lropt_dsl.sets.directions import check_dense
 from lropt_dsl.sets.programs import optimum
+from lropt_dsl.sets.sphere import farthest
 from lropt_dsl.sets.wasserstein import Wasserstein
 from lropt_dsl.solvers.solver import solve
 
@@ -167,7 +168,9 @@ class _Search:
         for part in self.regions[row.parameter].parts():
             center, stretch = part.middle(), part.stretch().toarray()
             A, c = matrix @ stretch, matrix @ center + offset
-            point = center + stretch @ farthest(A.T @ A, A.T @ c + slope @ stretch / 2)
+            curvatures, axes = np.linalg.eigh(A.T @ A)
+            gradient = (A.T @ c + slope @ stretch / 2) @ axes
+            point = center + stretch @ axes @ farthest(curvatures, gradient[None])[0]
             length = np.linalg.norm(matrix @ point + offset)
             value, points = self._affine(row.rest, self.regions)
             points[:, at] = point
@@ -175,20 +178,3 @@ class _Search:
                 (value + length ** (1 if row.weights is None else 2) + slope @ point, points)
             )
         return best(candidates)
-
-
-def farthest(curvature: Array, gradient: Array) -> Array:
-    """The z that maximizes `z'Qz + 2g'z` over the unit ball, for Q positive semidefinite."""
-    from scipy.optimize import brentq
-
-    values, vectors = np.linalg.eigh(curvature)
-    g, gaps = vectors.T @ gradient, values[-1] - values
-    size = max(np.linalg.norm(g), values[-1], 1e-280)
-    # It is z = g / (gaps + t) with |z| = 1, unless the top eigenvector must make up the length.
-    t = 1e-13 * size
-    if np.linalg.norm(g / (gaps + t)) > 1:
-        ends = np.log(t), np.log(2 * size)
-        t = np.exp(brentq(lambda log_t: np.linalg.norm(g / (gaps + np.exp(log_t))) - 1, *ends))
-    z = g / (gaps + t)
-    z[-1] = np.copysign(np.sqrt(max(1 - z[:-1] @ z[:-1], 0)), g[-1])
-    return vectors @ z

@@ -26,27 +26,18 @@ class History:
                     "uncertain parameter data=, with one observation per row."
                 )
             u.check_no_history()
-        leaves = [*model.parameters, *(z for u in model.uncertain for z in u.declared.contexts)]
-        contexts = [z for z in dict.fromkeys(leaves) if isinstance(z, ContextParameter)]
+        contexts = model.contexts()
         for parameter in model.parameters:
             if not isinstance(parameter, ContextParameter):
                 dense(parameter)  # It says so if it has no value.
         paired, unpaired = ([z for z in contexts if z.paired is kind] for kind in (True, False))
         observed: list[Any] = [*model.uncertain, *paired]
         check_paired([(leaf.name(), leaf.observations) for leaf in observed])
-        if len({len(z.data) for z in unpaired}) > 1:
-            lengths = ", ".join(f"{z.name()} has {len(z.data)}" for z in unpaired)
-            raise DataError(
-                f"Row j of every unpaired ContextParameter is instance j, but {lengths} rows. "
-                "Give them equal numbers of rows."
-            )
+        self.family = Instances.family({z: z.data for z in unpaired})
         check_indexes([(z.name(), z.observations) for z in unpaired])
         self.samples = {u: u.observations.flat for u in model.uncertain if u.observations}
         self.count = len(self.samples[model.uncertain[0]])
         self.paired = {z: z.data for z in paired}
-        self.family = Instances(
-            {z: z.data for z in unpaired}, len(unpaired[0].data) if unpaired else 1
-        )
         self._distinct = Instances(self.paired, self.count).distinct()[0].count
 
     @property

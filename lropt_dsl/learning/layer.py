@@ -10,9 +10,9 @@ import torch
 from cvxpylayers.torch import CvxpyLayer
 
 from lropt_dsl.arrays import Array, dense, summing
-from lropt_dsl.counterpart.batch import RESHAPING, borrowed
+from lropt_dsl.counterpart.batch import RESHAPING
 from lropt_dsl.counterpart.build import Counterpart
-from lropt_dsl.counterpart.instances import Instances
+from lropt_dsl.counterpart.instances import Instances, borrowed
 from lropt_dsl.internals import ConeProgram, moreau_statuses
 from lropt_dsl.learning.algebra import Tensors, tensor
 from lropt_dsl.modeling.tree import Derived, substituted

@@ -1,13 +1,14 @@
 """One run of the augmented Lagrangian, from the standard sets to learned ones."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from tqdm.auto import tqdm
 
 from lropt_dsl.calibration.splits import Split
+from lropt_dsl.counterpart import parallel
 from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.scoring import Scorer, Trial
@@ -38,7 +39,15 @@ class Learner:
     approximate: bool
     deadline: float  # By `time.time()`.
 
-    def run(self, restart: int) -> tuple[Regions, list[Step]]:
+    def runs(self) -> list[tuple[Regions, list[Step]]]:
+        """The learned sets and the steps of each restart, side by side if `n_jobs` allows."""
+        options = self.options
+        n_jobs = options.n_jobs if options.callback is None else 1  # Or it would act on a copy.
+        alone = parallel.workers(n_jobs) == 1 or not options.restarts
+        learner = replace(self, options=replace(options, progress=options.progress and alone))
+        return parallel.mapped(learner._run, range(options.restarts + 1), self.scorer.model, n_jobs)
+
+    def _run(self, restart: int) -> tuple[Regions, list[Step]]:
         """Learn from the standard sets, which every restart but the first perturbs."""
         rng = np.random.default_rng([self.options.seed, 1, restart])
         shapes = {u: shape_of(each) for u, each in self.start.items()}
@@ -63,8 +72,7 @@ class Learner:
         first = example.instances.take(np.arange(1))
         regions, live = {}, {}
         for u, shape in shapes.items():
-            predicted = first.predictions(shape.start)
-            regions[u] = shape.start.at({name: rows[0] for name, rows in predicted.items()})
+            regions[u] = first.region(shape.start, 0)
             live[u] = list(shape.arrays(first))
         counterpart = Counterpart(self.scorer.model, regions, live, self.approximate)
         layer = Layer(counterpart, first, self.options.backend)

@@ -7,10 +7,11 @@ import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array
-from lropt_dsl.counterpart.batch import Batch, Solutions
+from lropt_dsl.counterpart.batch import Batch
 from lropt_dsl.counterpart.checked import REFUSED, solve_or_refuse
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.scoring import Scorer, Trial, tail_mean
+from lropt_dsl.counterpart.solutions import Solutions
 from lropt_dsl.errors import EmptySetError, LroptError
 
 DOUBLINGS = 24  # How far a size is sought, as a power of two each way.

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from lropt_dsl.arrays import dense
 from lropt_dsl.calibration.certificate import Certificate, allowed_violations, last_passing
 from lropt_dsl.calibration.splits import split_rows
 from lropt_dsl.counterpart.batch import Batch
@@ -18,7 +17,6 @@ from lropt_dsl.learning.layer import NotDifferentiableError
 from lropt_dsl.learning.learner import Learner
 from lropt_dsl.learning.objective import Units
 from lropt_dsl.learning.options import Options
-from lropt_dsl.learning.restarts import run_restarts
 from lropt_dsl.learning.result import TrainResult
 from lropt_dsl.learning.selection import choose
 from lropt_dsl.learning.shapes import has_shape
@@ -55,11 +53,8 @@ class Training:
 
     def _standard(self, rows: np.ndarray) -> Curve:
         """The declared sets, completed from some rows, with CVXPY parameters at their values."""
-        sets = {}
-        for u in self.model.uncertain:
-            fitted = u.fitted(np.sort(rows), self.options.seed)
-            values = {k: dense(v) for k, v in fitted.arrays().items() if hasattr(v, "parameters")}
-            sets[u] = fitted.replace({k: v.copy()[()] for k, v in values.items()})
+        rows, seed = np.sort(rows), self.options.seed
+        sets = {u: u.fitted(rows, seed).pinned() for u in self.model.uncertain}
         if not any(each.size_fields for each in sets.values()):
             raise DataError("No set in the model has a size to train. Use a set with a radius.")
         return self._curve(sets)
@@ -173,7 +168,7 @@ class Training:
             deadline,
         )
         try:
-            runs = run_restarts(learner)
+            runs = learner.runs()
         except NotDifferentiableError as error:
             return standard, str(error)
         curves = [standard, *(self._curve(sets) for sets, _ in runs)]

@@ -12,9 +12,8 @@ from lropt_dsl.arrays import Array, Shape
 from lropt_dsl.errors import DataError
 from lropt_dsl.sets.ball import Ball
 from lropt_dsl.sets.base import Contexts, Sample, UncertaintySet, best
-from lropt_dsl.sets.convex_set import ConvexSet
 from lropt_dsl.sets.directions import Constraints, Directions
-from lropt_dsl.sets.programs import is_inhabited
+from lropt_dsl.sets.polyhedral import vertices_of
 from lropt_dsl.sets.scenarios import Scenarios
 from lropt_dsl.sets.wasserstein import Wasserstein
 
@@ -201,39 +200,39 @@ class Intersection(Combination):
 
     def check(self) -> None:
         super().check()
-        concrete = self.concrete()  # A ball's center inside the others saves a solve.
-        if not vars(concrete).get("_parts_checked"):
-            concrete._check_parts()
+        concrete = self.concrete()
+        if vars(concrete).get("_checked"):
+            return
+        concrete._check_parts()
         balls = [member for member in concrete.members if isinstance(member, Ball)]
+        # A ball's center inside the others saves a solve.
         if not any(concrete.includes(ball.middle()[None])[0] for ball in balls[:1]):
-            self._check_by_solving()
-            self._check_overlap(concrete)
+            concrete._check_by_solving()
+            concrete._check_overlap()
+        concrete._set(_checked=True)
 
     def _check_parts(self) -> None:
         """Where unbounded members do not meet, the dual can be as infeasible as their part."""
         for part in self.parts() if len(self.parts()) > 1 else ():
             members, axes = getattr(part, "members", ()), np.eye(self.dimension)
-            if any(isinstance(member, Ball) for member in members) or is_inhabited(part):
+            if any(isinstance(member, Ball) for member in members) or part._conic.is_inhabited():
                 continue
             if all(np.isinf(each.maximize(np.r_[axes, -axes])[0]).any() for each in members):
                 raise DataError(
                     f"{part!r} is an empty part of the set, whose members are all unbounded. "
                     "Remove it from the union, or bound one of them."
                 )
-        self._set(_parts_checked=True)
 
-    def _check_overlap(self, concrete: "Intersection") -> None:
+    def _check_overlap(self) -> None:
         """Duality needs more than a point where curved members touch."""
-        curved = [1 < getattr(member, "p", 1) < np.inf for member in concrete.members]
-        if any(curved) and not vars(concrete).get("_overlaps"):
-            pairs = zip(concrete.members, curved, strict=True)
-            inner = concrete._with(members=tuple(m.scaled(1 - 1e-5) if c else m for m, c in pairs))
-            if not any(map(is_inhabited, inner.parts())):
-                raise DataError(
-                    f"The members of {self!r} only touch, and then have no exact counterpart. "
-                    "Enlarge one of them, or give the point as Scenarios."
-                )
-            concrete._set(_overlaps=True)
+        curved = [1 < getattr(member, "p", 1) < np.inf for member in self.members]
+        pairs = zip(self.members, curved, strict=True)
+        inner = self._with(members=tuple(m.scaled(1 - 1e-5) if c else m for m, c in pairs))
+        if any(curved) and not any(part._conic.is_inhabited() for part in inner.parts()):
+            raise DataError(
+                f"The members of {self!r} only touch, and then have no exact counterpart. "
+                "Enlarge one of them, or give the point as Scenarios."
+            )
 
     def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
         parts = self.parts()
@@ -260,9 +259,8 @@ class Intersection(Combination):
             return points
         parts = self.parts()
         if len(parts) > 1:
-            return _stacked([part.vertices(limit) for part in parts if is_inhabited(part)])
-        convex = ConvexSet(lambda u: self.membership(u)).fit((self.dimension,), None)
-        return convex.vertices(limit)
+            return _stacked([part.vertices(limit) for part in parts if part._conic.is_inhabited()])
+        return vertices_of(self._conic, limit)
 
     def middle(self) -> Array:
         center = self.members[self.sized[0]].middle() if self.sized else None

@@ -14,7 +14,7 @@ from lropt_dsl.sets.affine import Affine
 from lropt_dsl.sets.base import Sample, UncertaintySet, argument, labels_of
 from lropt_dsl.sets.directions import Constraints, Directions
 from lropt_dsl.sets.frame import Frame, frame_of
-from lropt_dsl.sets.scale import DENSE_LIMIT, Scale, check_scale, spread
+from lropt_dsl.sets.scale import Scale, check_scale, spread
 
 
 class Ball(UncertaintySet):
@@ -182,23 +182,13 @@ class Ball(UncertaintySet):
 
     def distances(self, points: Array) -> Array:
         """The least radius at which the set contains each point."""
-        center = self.middle()
-        if self._map.shape[0] > DENSE_LIMIT and not self._map.diagonal and self._frame is not None:
-            return self.gauge(self._frame.backward(points - center))
-        if self._map.diagonal or self._shortest_is_best():
-            return self.gauge(self._map.preimages(points, center))
-        return UncertaintySet.scores(self._with(radius=1.0), points)
+        if self._frame is None:
+            return UncertaintySet.scores(self._with(radius=1.0), points)
+        return self.gauge(self._frame.backward(points, self.middle()))
 
     @cached_property
     def _frame(self) -> Frame | None:
-        """An inverse that is cheap for a scale that is diagonal plus low rank."""
-        return frame_of(self._map.matrix(), euclidean=getattr(self, "p", None) == 2)
-
-    def _shortest_is_best(self) -> bool:
-        """Whether the Euclidean-shortest z with `scale z = u - center` has the least gauge."""
-        matrix = self._map.matrix().toarray()[:, np.unique(self._map.column)]
-        unit = matrix / np.maximum(abs(matrix).max(axis=1, keepdims=True, initial=0), 1e-300)
-        return not unit.size or np.linalg.matrix_rank(unit, rtol=1e-9) == unit.shape[1]
+        return frame_of(self._map, euclidean=getattr(self, "p", None) == 2)
 
     def scores(self, points: Array) -> Array:
         distances = self.distances(points)

@@ -1,8 +1,9 @@
 """What every uncertainty set provides."""
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
+from math import prod
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import cvxpy as cp
@@ -11,6 +12,7 @@ import numpy as np
 from lropt_dsl.arrays import Array, Shape, dense, finite, number, whole
 from lropt_dsl.errors import DataError, EmptySetError
 from lropt_dsl.sets import programs
+from lropt_dsl.sets.conic import ConicForm
 from lropt_dsl.sets.directions import Constraints, Directions
 
 if TYPE_CHECKING:
@@ -51,10 +53,8 @@ class UncertaintySet:
 
     def _with(self, **attributes: Any) -> Self:
         """A copy with other attributes, unchecked. Cached values, named `_...`, are dropped."""
-        other = copy.copy(self)
-        for name in [name for name in vars(other) if name.startswith("_")]:
-            del vars(other)[name]
-        other._set(**attributes)
+        other = object.__new__(type(self))
+        vars(other).update({k: v for k, v in vars(self).items() if k[0] != "_"}, **attributes)
         return other
 
     def __repr__(self) -> str:
@@ -108,14 +108,18 @@ class UncertaintySet:
                     "UncertainParameter and use that parameter's .region()."
                 )
             result = self.fit(shape, None)
-        arrays = result.arrays().items()
+        return result.pinned()
+
+    def pinned(self) -> Self:
+        """The set with any CVXPY parameters in its arrays at their current values."""
+        arrays = self.arrays().items()
         values = {k: dense(v).copy()[()] for k, v in arrays if isinstance(v, cp.Expression)}
-        return result.replace(values) if values else result
+        return self.replace(values) if values else self
 
     @property
     def dimension(self) -> int:
         """The number of entries in a point."""
-        return int(np.prod(self.concrete().shape if self.shape is None else self.shape))
+        return prod(self.concrete().shape if self.shape is None else self.shape)
 
     # Defining arrays. A counterpart replaces some by CVXPY parameters, and is then reused.
 
@@ -223,7 +227,7 @@ class UncertaintySet:
     def _check_by_solving(self) -> None:
         concrete = self.concrete()
         if not vars(concrete).get("_inhabited"):
-            if not any(programs.is_inhabited(part) for part in concrete.parts()):
+            if not any(part._conic.is_inhabited() for part in concrete.parts()):
                 raise EmptySetError(
                     f"{self!r} is empty, so its constraints would hold for any decision. "
                     "Loosen the conditions that contradict each other."
@@ -232,9 +236,15 @@ class UncertaintySet:
 
     # Geometry, in numbers. These take flat points, and need a concrete set.
 
+    @cached_property
+    def _conic(self) -> ConicForm:
+        """A convex set's constraints, compiled."""
+        point = cp.Variable(self.dimension)
+        return ConicForm.of(point, self.membership(point))
+
     def maximize(self, directions: Array) -> tuple[Array, Array]:
         """The largest `direction @ u`, and a u that attains it, for each row of `directions`."""
-        return best([programs.maximize(part, directions) for part in self.parts()])
+        return best([part._conic.maximize(directions) for part in self.parts()])
 
     def scores(self, points: Array) -> Array:
         """For each point, the least factor by which the set must be scaled to contain it."""

@@ -2,10 +2,9 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from math import lgamma
+from math import lgamma, log
 
 import numpy as np
-import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.errors import DataError
@@ -15,6 +14,7 @@ from lropt_dsl.sets.base import UncertaintySet
 from lropt_dsl.sets.frame import Frame, frame_of
 from lropt_dsl.sets.norm_ball import Box
 from lropt_dsl.sets.polyhedral import Polyhedral
+from lropt_dsl.sets.scale import Scale
 from lropt_dsl.sets.unit_bodies import BLOCK, unit_log_volume, unit_sample
 
 HULL_RANK, HULL_VERTICES = 7, 500  # The largest polytope to cut into simplices.
@@ -43,24 +43,24 @@ class Body:
 class BallBody(Body):
     """A unit body under a one-to-one map."""
 
-    def __init__(self, ball: Ball, center: Array, frame: Frame) -> None:
-        self.ball, self.center, self.frame, self.rank = ball, center, frame, frame.rank
+    def __init__(self, ball: Ball, frame: Frame) -> None:
+        self.ball, self.center, self.frame, self.rank = ball, ball.middle(), frame, frame.rank
 
-    @cached_property
+    @property
     def log_volume(self) -> float:
-        return unit_log_volume(self.ball, self.rank) + self.frame.log_determinant
+        growth = self.frame.log_determinant + self.rank * log(self.ball.radius)
+        return unit_log_volume(self.ball, self.rank) + growth
 
     def draw(self, count: int, rng: np.random.Generator) -> Array:
-        return self.center + self.frame.forward(unit_sample(self.ball, self.rank, count, rng))
+        z = unit_sample(self.ball, self.rank, count, rng)
+        return self.center + self.frame.forward(self.ball.radius * z)
 
-    def distances(self, points: Array) -> Array:
-        """The factor by which the body must grow to reach each point."""
-        if not self.rank:
-            return np.where((points == self.center).all(axis=1), 0, np.inf)
-        return self.ball.gauge(self.frame.backward(points - self.center))
+    def coordinates(self, points: Array) -> Array:
+        """Each point as one of the unit body's space, or infinite if it is off this body's."""
+        return self.frame.backward(points, self.center) / self.ball.radius
 
     def includes(self, points: Array) -> Array:
-        return self.distances(points) <= 1
+        return self.ball.gauge(self.coordinates(points)) <= 1
 
 
 class Polytope(Body):
@@ -71,10 +71,10 @@ class Polytope(Body):
 
         self.center = points.mean(axis=0)
         offsets = (points - self.center) * (np.ptp(points, axis=0) > 1e-12 * abs(self.center))
-        frame = frame_of(sp.csr_array(offsets.T), euclidean=True)
+        frame = frame_of(Scale.of(offsets.T, points.shape[1:]), euclidean=True)
         assert frame is not None
         self.frame, self.rank = frame, frame.rank
-        z = offsets @ frame.inverse.T if not frame.gains.size else frame.backward(offsets)
+        z = frame.coordinates(offsets)
         if self.rank > 1:
             hull = ConvexHull(z, qhull_options="QJ")  # Joggled, so that every facet is a simplex.
             self.facets, self.planes = z[hull.simplices], hull.equations
@@ -97,7 +97,7 @@ class Polytope(Body):
     def includes(self, points: Array) -> Array:
         if not self.rank:
             return (points == self.center).all(axis=1)
-        z = self.frame.backward(points - self.center)
+        z = self.frame.backward(points, self.center)
         return _within(self.planes, np.nan_to_num(z, posinf=1e9))
 
 
@@ -142,8 +142,9 @@ def ball_body(ball: UncertaintySet) -> BallBody | None:
     """The body of a ball whose scale has a one-to-one form."""
     if not isinstance(ball, Ball):
         return None
-    frame = frame_of(ball.stretch(), euclidean=getattr(ball, "p", None) == 2)
-    return None if frame is None else BallBody(ball, ball.middle(), frame)
+    if not ball.radius:
+        ball = ball._with(scale=np.array(0.0), radius=1.0)
+    return None if ball._frame is None else BallBody(ball, ball._frame)
 
 
 def body_of(convex: UncertaintySet, seed: int) -> Body:
@@ -196,7 +197,7 @@ def _sandwiched(convex: UncertaintySet, seed: int) -> Body:
     if not box.rank:
         return box
     normals = np.random.default_rng(0).normal(size=(8**box.rank * 2, box.rank))
-    directions = normals @ box.frame.inverse
+    directions = normals @ box.frame.coordinates(np.eye(convex.dimension)).T
     values, points = _extremes(convex, directions)
     inner, planes = Polytope(points), np.c_[directions, -values]
 

@@ -1,42 +1,101 @@
-"""The support function of any set of DCP constraints, by conic duality."""
+"""Any set of DCP constraints as a cone program, and its support function by duality."""
 
+from dataclasses import dataclass
 from itertools import groupby
+from types import SimpleNamespace
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from lropt_dsl.arrays import summing
+from lropt_dsl.arrays import Array, flat, gather, summing
 from lropt_dsl.sets.directions import Constraints, check_dense
+from lropt_dsl.sets.programs import unanswered
+from lropt_dsl.solvers.cones import ConeSolver, columns_of
+from lropt_dsl.solvers.scaling import Numbers, Pattern, equilibrated
 
 
+@dataclass(frozen=True, eq=False)
 class ConicForm:
-    """The set of values of `point` allowed by some constraints, as `{E v : b - A v in K}`."""
+    """The set `{v[places] : b - A v in K}`, for a product K of cones in Clarabel's order."""
 
-    def __init__(self, point: cp.Variable, constraints: Constraints) -> None:
+    A: sp.csc_array
+    b: Array
+    cones: Any
+    places: Array
+
+    @staticmethod
+    def of(point: cp.Variable, constraints: Constraints) -> "ConicForm":
+        """The flat values of `point` that some constraints allow."""
         # The objective numbers the point's entries, which shows where CVXPY put them.
-        marker = cp.Minimize(np.arange(1, point.size + 1) @ point)
-        data = cp.Problem(marker, constraints).get_problem_data(
-            cp.CLARABEL,
-        )[0]
-        self.A, self.b, self.cones = sp.csr_array(data["A"]), data["b"], data["dims"]
-        marked = np.flatnonzero(data["c"])
-        self.embedding = summing(marked[data["c"][marked].argsort()], len(data["c"]))
+        marker = cp.Minimize(np.arange(1, point.size + 1) @ flat(point))
+        data = cp.Problem(marker, constraints).get_problem_data(cp.CLARABEL)[0]
+        A, marked = sp.csc_array(data["A"]), np.flatnonzero(data["c"])
+        A.sum_duplicates()
+        A.eliminate_zeros()
+        return ConicForm(A, data["b"], data["dims"], marked[data["c"][marked].argsort()])
+
+    @staticmethod
+    def linear(A: Any, b: Array, equalities: int) -> "ConicForm":
+        """The polyhedron `A v <= b`, whose first rows are equalities."""
+        counts = {"zero": equalities, "nonneg": len(b) - equalities, "exp": 0}
+        cones = SimpleNamespace(**counts, soc=[], psd=[], p3d=[], pnd=[])
+        return ConicForm(sp.csc_array(A), b, cones, np.arange(A.shape[1]))
+
+    @property
+    def dimension(self) -> int:
+        return len(self.places)
 
     def membership(self, point: cp.Expression) -> Constraints:
         """The constraints that put `point` in the set."""
         v = cp.Variable(self.A.shape[1])
         slack = cp.reshape(self.b - self.A @ v, (len(self.b), 1), order="F")
-        return [point == self.embedding.T @ v, *in_cones(slack, self.cones, dual=False)]
+        return [point == gather(v, self.places), *in_cones(slack, self.cones, dual=False)]
 
     def support(self, directions: cp.Expression, constraints: Constraints) -> cp.Expression:
-        """For each row a of `directions`, the least `b'y` with `A'y = E'a` and y in K*."""
-        check_dense(directions.shape[0], self.A.nnz)
-        y = cp.Variable((len(self.b), directions.shape[0]))
-        constraints.append(self.A.T @ y == self.embedding @ directions.T)
+        """For each row a of `directions`, the least `b'y` with `A'y = a` and y in K*."""
+        check_dense(count := directions.shape[0], self.A.nnz)
+        A, (height, width) = self.A, self.A.shape
+        targets = summing(self.places, width)
+        # A column with one nonzero gives that row's multiplier outright.
+        single = np.flatnonzero(np.diff(A.indptr) == 1)
+        solved, first = np.unique(A.indices[A.indptr[single]], return_index=True)
+        pivots = single[first]
+        free, rest = np.setdiff1d(np.arange(height), solved), np.setdiff1d(np.arange(width), pivots)
+        y = summing(solved, height, 1 / A.data[A.indptr[pivots]]) @ targets[pivots] @ directions.T
+        if len(free):
+            y += summing(free, height) @ cp.Variable((len(free), count))
+        if len(rest):
+            constraints.append(A[:, rest].T @ y == targets[rest] @ directions.T)
         constraints += in_cones(y, self.cones, dual=True)
         return self.b @ y
+
+    def maximize(self, directions: Array) -> tuple[Array, Array]:
+        """The support function and its maximizers. A point is NaN where the value is infinite."""
+        A, none = self.A, np.zeros(0, dtype=int)
+        pattern = Pattern(A.shape, A.indices, columns_of(A.indptr), (none, none), self.cones)
+        solver = ConeSolver(pattern, {})
+        values, points = np.empty(len(directions)), np.full(directions.shape, np.nan)
+        for i, row in enumerate(directions):
+            length = abs(row).max() or 1.0
+            cost = np.bincount(self.places, -row / length, A.shape[1])
+            numbers = Numbers(A.data, self.b, np.zeros(0), cost)
+            scaling, boost = solver.units(numbers)
+            if not row.any():  # With no cost to magnify, a tiny gap would pass for a point.
+                scaling = scaling or equilibrated(pattern, numbers)
+            answer = solver.solve(numbers, scaling, boost)
+            if answer.status.endswith("Solved"):
+                values[i], points[i] = -answer.obj_val * length, answer.x[self.places]
+            elif answer.status.endswith("Infeasible"):
+                values[i] = np.inf if "Dual" in answer.status else -np.inf
+            else:
+                raise unanswered()
+        return values, points
+
+    def is_inhabited(self) -> bool:
+        """Whether the set has a point."""
+        return bool(self.maximize(np.zeros((1, self.dimension)))[0][0] > -np.inf)
 
 
 def in_cones(columns: cp.Expression, cones: Any, dual: bool) -> Constraints:

@@ -1,6 +1,7 @@
 """A set written as CVXPY constraints."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -13,7 +14,8 @@ from lropt_dsl.internals import Equality, Inequality
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.conic import ConicForm
 from lropt_dsl.sets.directions import Constraints, Directions
-from lropt_dsl.sets.polyhedral import Polyhedral
+from lropt_dsl.sets.pointwise import holds
+from lropt_dsl.sets.polyhedral import vertices_of
 
 
 class ConvexSet(UncertaintySet):
@@ -30,8 +32,7 @@ class ConvexSet(UncertaintySet):
     """
 
     constraints: Callable[[cp.Variable], Any]
-    form: ConicForm
-    comparisons: list[cp.Constraint] | None  # The constraints, if NumPy can check them.
+    definition: "Definition"
 
     def __init__(self, constraints: Callable[[cp.Variable], Any]) -> None:
         if not callable(constraints):
@@ -39,7 +40,7 @@ class ConvexSet(UncertaintySet):
         self._set(constraints=constraints)
 
     def structure(self) -> tuple[Any, ...]:
-        return (*super().structure(), self.form)
+        return (*super().structure(), self.definition)
 
     def fit(self, shape: Shape, sample: Sample | None) -> UncertaintySet:
         value = cp.Variable(shape, name="u")
@@ -49,65 +50,56 @@ class ConvexSet(UncertaintySet):
             raise DataError("ConvexSet's function must return a list of CVXPY constraints.")
         for constraint in given:
             _check(constraint)
-        point = cp.Variable(value.size)
-        form = ConicForm(point, [*map(_unsquared, given), point == cp.vec(value, order="C")])
-        return self._with(shape=shape, form=form, comparisons=_comparisons(given, value))
+        return self._with(shape=shape, definition=Definition(value, list(given)))
+
+    @property
+    def _conic(self) -> ConicForm:
+        return self.definition.form
 
     def check(self) -> None:
         self._check_by_solving()
 
     def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
-        return self.form.support(directions.dense(), constraints)
+        return self._conic.support(directions.dense(), constraints)
 
     def membership(self, point: cp.Expression) -> Constraints:
-        return self.form.membership(point)
+        return self._conic.membership(point)
 
     def includes(self, points: Array) -> Array:
-        if self.comparisons is None:
+        if self.definition.comparisons is None:
             return super().includes(points)
-        inside, noise = np.ones(len(points), dtype=bool), 1e-9 * abs(points).max(axis=1, initial=0)
-        rows = points.reshape(-1, *(self.shape or ()))
-        with np.errstate(all="ignore"):
-            for comparison in self.comparisons:
-                lower, upper = map(_function, comparison.args)
-                for i in np.flatnonzero(inside):
-                    a, b = lower(rows[i]), upper(rows[i])
-                    excess = abs(a - b) if isinstance(comparison, Equality) else a - b
-                    inside[i] = np.all(excess <= 1e-7 * np.minimum(abs(a), abs(b)) + noise[i])
+        inside = np.ones(len(points), dtype=bool)
+        for comparison in self.definition.comparisons:
+            inside &= holds(comparison, points.reshape(-1, *self.definition.point.shape))
         return inside
 
-    @cached_property
-    def _lifted(self) -> Polyhedral | None:
-        """The polyhedron of which the set is a projection, if its constraints are linear."""
-        A, b, zero = self.form.A, self.form.b, self.form.cones.zero
-        if not self.form.cones.nonneg or zero + self.form.cones.nonneg < len(b):
-            return None
-        return Polyhedral(A[zero:], b[zero:], A[:zero], b[:zero]).concrete()
-
     def vertices(self, limit: int) -> Array | None:
-        lifted = None if self._lifted is None else self._lifted.vertices(limit)
-        return None if lifted is None else np.unique(lifted @ self.form.embedding, axis=0)
+        return vertices_of(self._conic, limit)
 
 
-def _comparisons(given: Any, value: cp.Variable) -> list[cp.Constraint] | None:
-    """The constraints with their domains, unless one is a cone or has variables of its own."""
-    domains = [each for constraint in given for side in constraint.args for each in side.domain]
-    plain = all(
-        isinstance(each, Equality | Inequality) and {v.id for v in each.variables()} <= {value.id}
-        for each in (*domains, *given)
-    )
-    return [*domains, *map(_unsquared, given)] if plain else None
+@dataclass(eq=False)
+class Definition:
+    """The constraints on a point of a known shape. Copies of the set share what is derived."""
 
+    point: cp.Variable
+    constraints: list[cp.Constraint]
 
-def _function(expression: cp.Expression) -> Callable[[Array], Array]:
-    """An expression as a function of its one variable."""
-    if expression.is_constant():
-        constant = dense(expression)
-        return lambda point: constant
-    inner, shape = list(map(_function, expression.args)), expression.shape
-    if not inner:
-        return lambda point: point
-    return lambda point: np.asarray(expression.numeric([f(point) for f in inner])).reshape(shape)
+    @cached_property
+    def form(self) -> ConicForm:
+        return ConicForm.of(self.point, list(map(_unsquared, self.constraints)))
+
+    @cached_property
+    def comparisons(self) -> list[cp.Constraint] | None:
+        """The constraints with their domains, unless one is a cone or has variables of its own."""
+        domains = [
+            each for given in self.constraints for side in given.args for each in side.domain
+        ]
+        plain = all(
+            isinstance(each, Equality | Inequality)
+            and all(variable is self.point for variable in each.variables())
+            for each in (*domains, *self.constraints)
+        )
+        return [*domains, *map(_unsquared, self.constraints)] if plain else None
 
 
 def _unsquared(constraint: cp.Constraint) -> cp.Constraint:
@@ -132,14 +124,13 @@ def _unsquared(constraint: cp.Constraint) -> cp.Constraint:
 def _check(constraint: Any) -> None:
     if not isinstance(constraint, cp.Constraint):
         raise DataError(f"ConvexSet's function returned {constraint!r}. Return CVXPY constraints.")
-    text = abbreviate(constraint)
     if constraint.parameters():
         raise DataError(
-            f"ConvexSet's constraint {text} has a parameter, but sets are immutable. Use its "
-            "value, and assign a new set when it changes."
+            f"ConvexSet's constraint {abbreviate(constraint)} has a parameter, but sets are "
+            "immutable. Use its value, and assign a new set when it changes."
         )
     if not constraint.is_dcp() or cp.Problem(cp.Minimize(0), [constraint]).is_mixed_integer():
         raise DataError(
-            f"ConvexSet's constraint {text} is not convex by CVXPY's rules. Rewrite it, or join "
-            "convex sets with |."
+            f"ConvexSet's constraint {abbreviate(constraint)} is not convex by CVXPY's rules. "
+            "Rewrite it, or join convex sets with |."
         )

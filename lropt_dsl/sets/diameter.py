@@ -10,6 +10,7 @@ from lropt_dsl.sets.budget import Budget
 from lropt_dsl.sets.norm_ball import NormBall
 from lropt_dsl.sets.scale import DENSE_LIMIT
 from lropt_dsl.sets.scenarios import flat_rows
+from lropt_dsl.sets.sphere import farthest
 from lropt_dsl.sets.union_of_balls import UnionOfBalls
 
 VERTICES = 5_000
@@ -94,21 +95,10 @@ def _of_translates(ball: NormBall, centers: Array) -> float | None:
 
 
 def _farthest(gaps: Array, pulls: Array, widths: Array) -> float:
-    """The root of the largest `|gap|^2 + 2 pull @ z + |widths * z|^2` over the unit ball.
-
-    By the S-lemma that is the least `|gap|^2 + m + sum(pull^2 / (m - widths^2))` over m above
-    every `widths^2`, which is convex in m.
-    """
-    top = widths.max() ** 2
-    room = top - widths**2
-    low, high = np.zeros((len(gaps), 1)), np.linalg.norm(pulls, axis=1, keepdims=True) + top + 1e-99
-    for _ in range(60):
-        middle = (low + high) / 2
-        rising = ((pulls / (middle + room)) ** 2).sum(axis=1, keepdims=True) <= 1
-        low, high = np.where(rising, low, middle), np.where(rising, middle, high)
-    return float(
-        ((gaps**2).sum(1) + top + high[:, 0] + (pulls**2 / (high + room)).sum(1)).max() ** 0.5
-    )
+    """The root of the largest `|gap|^2 + 2 pull @ z + |widths * z|^2` over the unit ball."""
+    z = farthest(widths**2, pulls)
+    squares = (gaps**2).sum(axis=1) + (2 * pulls * z).sum(axis=1) + z**2 @ widths**2
+    return float(squares.max() ** 0.5)
 
 
 def _by_cuts(concrete: UncertaintySet) -> float:
@@ -134,10 +124,8 @@ def _by_cuts(concrete: UncertaintySet) -> float:
         lengths = np.linalg.norm(corners, axis=1)
         if lengths.max() <= 1 + TOLERANCE:
             return float(attained * max(lengths.max(), 1))
-        farthest = np.argsort(-lengths)[
-            : min((lengths > 1 + TOLERANCE).sum(), 4 + len(planes) // 8)
-        ]
-        directions = corners[farthest] / lengths[farthest, None]
+        outer = np.argsort(-lengths)[: min((lengths > 1 + TOLERANCE).sum(), 4 + len(planes) // 8)]
+        directions = corners[outer] / lengths[outer, None]
     raise DataError(
         f"The diameter of {concrete!r} has no closed form, and its {size} entries are too many to "
         "search. Take the diameter of a ball or a box that contains it, which is an upper bound."

@@ -6,6 +6,7 @@ so that overlaps count once.
 
 import copy
 from functools import cached_property
+from typing import Any
 
 import cvxpy as cp
 import numpy as np
@@ -13,10 +14,10 @@ from scipy.special import logsumexp, softmax
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.errors import DataError
-from lropt_dsl.sets import programs
 from lropt_dsl.sets.ball import Ball
 from lropt_dsl.sets.base import UncertaintySet
 from lropt_dsl.sets.bodies import BallBody, Body, ball_body, body_of
+from lropt_dsl.sets.conic import ConicForm
 from lropt_dsl.sets.scenarios import flat_rows
 from lropt_dsl.sets.union_of_balls import UnionOfBalls
 from lropt_dsl.sets.unit_bodies import BLOCK
@@ -58,8 +59,8 @@ class Cover:
         """The bodies before body k that meet it."""
         point = cp.Variable(self.dimension)
         own = self.parts[k].membership(point)
-        meet = (cp.Problem(cp.Minimize(0), own + part.membership(point)) for part in self.parts[:k])
-        return np.flatnonzero([programs.optimum(problem) < np.inf for problem in meet])
+        both = (ConicForm.of(point, own + part.membership(point)) for part in self.parts[:k])
+        return np.flatnonzero([each.is_inhabited() for each in both])
 
 
 class VoronoiCover(Cover):
@@ -69,7 +70,7 @@ class VoronoiCover(Cover):
         self.ball, self.dimension = ball, centers.shape[1]
         self.centers = np.array(list({(c + 0.0).tobytes(): c for c in centers}.values()))
         self.log_volumes = np.full(len(self.centers), ball.log_volume)
-        self.bodies = []
+        self.bodies: list[Any] = []
         for center in self.centers:
             body = copy.copy(ball)
             body.center = center
@@ -79,14 +80,14 @@ class VoronoiCover(Cover):
         """The other balls that meet ball k, and their centers in its unit coordinates."""
         if not self.rank:
             return np.zeros(0, dtype=int), np.zeros((0, 0))
-        z = self.ball.frame.backward(self.centers - self.centers[k])
+        z = self.bodies[k].coordinates(self.centers)
         near = np.flatnonzero((self.ball.ball.gauge(z) <= 2) & (np.arange(len(z)) != k))
         return near, z[near]
 
     def owns(self, k: int, points: Array) -> Array:
         own, (near, others) = np.ones(len(points), dtype=bool), self._neighbors(k)
         if len(near):
-            z, gauge = self.ball.frame.backward(points - self.centers[k]), self.ball.ball.gauge
+            z, gauge = self.bodies[k].coordinates(points), self.ball.ball.gauge
             # Under the 1-norm and the max-norm, ties have volume. They go to the earlier ball.
             distances = gauge(z)
             for j, other in zip(near, others, strict=True):
@@ -121,15 +122,18 @@ def cover_of(concrete: UncertaintySet, seed: int) -> Cover:
         return VoronoiCover(ball, flat_rows(concrete.centers))
     parts = concrete.parts()
     if len(parts) > 1:
-        parts = [part for part in parts if isinstance(part, Ball) or programs.is_inhabited(part)]
+        parts = [part for part in parts if isinstance(part, Ball) or part._conic.is_inhabited()]
     return Cover(parts, [body_of(part, seed) for part in parts])
 
 
 def log_volume(concrete: UncertaintySet, seed: int) -> float:
     """The log of `sum over k of volume(body k) * P(a uniform point of body k is its own)`."""
-    cover, rng = cover_of(concrete, seed), np.random.default_rng(seed)
+    cover = cover_of(concrete, seed)
     if cover.rank < cover.dimension:
         return -np.inf
+    if len(cover.bodies) == 1:
+        return float(cover.bodies[0].log_volume)
+    rng = np.random.default_rng(seed)
     solid = np.flatnonzero(np.isfinite(cover.log_volumes)).tolist()
     shares = [cover.share(k, max(DRAWS // len(solid), 500), rng) for k in solid]
     return float(logsumexp(cover.log_volumes[solid], b=shares))

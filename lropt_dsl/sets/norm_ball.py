@@ -81,9 +81,6 @@ class NormBall(Ball):
     def gauge(self, z: Array) -> Array:
         return np.linalg.norm(z, self.p, axis=-1)
 
-    def _shortest_is_best(self) -> bool:
-        return self.p == 2 or super()._shortest_is_best()
-
     def unit_support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
         return directions.norms(self.dual, constraints)
 

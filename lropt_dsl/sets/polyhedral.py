@@ -13,6 +13,7 @@ from lropt_dsl.arrays import Array, Shape, dense, distinct, finite, gather, matc
 from lropt_dsl.errors import DataError
 from lropt_dsl.products import products
 from lropt_dsl.sets.base import Sample, UncertaintySet
+from lropt_dsl.sets.conic import ConicForm
 from lropt_dsl.sets.directions import Constraints, Directions, check_dense
 from lropt_dsl.sets.programs import optimum
 
@@ -99,14 +100,28 @@ class Polyhedral(UncertaintySet):
     @cached_property
     def _center(self) -> Array:
         self.check()
-        inner = super().middle()
-        slack = (self._bounds - self._rows @ inner)[: self.inequalities]
-        loose = np.flatnonzero(slack > 1e-7 * (abs(self._rows) @ abs(inner))[: self.inequalities])
+        # Two directions show if it is bounded, and the solver's answer for none is an inner point.
+        rows, units = self._rows[: self.inequalities], self._units
+        inward = -(1 / np.maximum(abs(rows) @ (1 / units), 1e-300)) @ rows
+        oblique = np.cos(np.arange(len(units))) * units
+        values, points = self.maximize(np.array([0 * units, inward, oblique]))
+        inner, bounds = points[0], self._bounds[: self.inequalities]
+        roomy = bounds - rows @ inner > 1e-5 * (abs(rows) @ (abs(inner) + 1 / units))
+        if not (np.isfinite(values).all() and roomy.all()):
+            inner = super().middle()
+        slack = bounds - rows @ inner
+        loose = np.flatnonzero(slack > 1e-7 * (abs(rows) @ abs(inner)))
         point = cp.Variable(self.dimension)
         room = cp.multiply(self._bounds[loose] - self._rows[loose] @ point, 1 / slack[loose])
         if len(loose):
             optimum(cp.Problem(cp.Maximize(cp.sum(cp.log(room))), self.membership(point)))
         return inner if point.value is None else point.value
+
+    @cached_property
+    def _conic(self) -> ConicForm:
+        order = np.roll(np.arange(len(self._bounds)), -self.inequalities)
+        equalities = len(order) - self.inequalities
+        return ConicForm.linear(self._rows[order], self._bounds[order], equalities)
 
     def check(self) -> None:
         if self.anchor is None:
@@ -152,11 +167,18 @@ class Polyhedral(UncertaintySet):
         return below + ([] if self.A_eq is None else [self.A_eq @ point == self.b_eq])
 
     def includes(self, points: Array) -> Array:
-        excess = points @ self._rows.T - self._bounds
+        excess = np.hstack([points @ A.T for A in (self.A, self.A_eq) if A is not None])
+        excess -= self._bounds
         excess[:, self.inequalities :] = abs(excess[:, self.inequalities :])
         # Each entry's error is taken relative to the largest, in units that the rows suggest.
-        reach = abs(points * self._units).max(axis=1, keepdims=True) / self._units
-        return (excess <= (1e-7 * abs(points) + 1e-9 * reach) @ abs(self._rows).T).all(axis=1)
+        sizes, worst = abs(self._rows), excess.argmax(axis=1)
+        farthest = max(points.max(initial=0), -points.min(initial=0)) * self._units.max()
+        top, most = excess[np.arange(len(points)), worst], farthest * (sizes @ (2e-7 / self._units))
+        inside, near = top <= 0, (top > 0) & (top <= most[worst])
+        close = abs(points[near])
+        reach = (close * self._units).max(axis=1, keepdims=True) / self._units
+        inside[near] = (excess[near] <= (1e-7 * close + 1e-9 * reach) @ sizes.T).all(axis=1)
+        return inside
 
     @cached_property
     def _units(self) -> Array:
@@ -169,8 +191,10 @@ class Polyhedral(UncertaintySet):
     def scores(self, points: Array) -> Array:
         base = self.A @ self.middle()
         room = self.b - base
-        ratios = (points @ self.A.T - base)[:, room > 0] / room[room > 0]
-        factors = ratios.max(axis=1, initial=0)
+        faces = sp.diags_array(1 / np.where(room > 0, room, np.inf)) @ self.A
+        factors = ((points - self.middle()) @ faces.T).max(axis=1, initial=0)
+        if self.A_eq is None and (room > 0).all():
+            return factors
         pulled = self.middle() + (points - self.middle()) / np.maximum(factors, 1)[:, None]
         return np.where(self.includes(pulled), factors, np.inf)
 
@@ -195,6 +219,16 @@ class Polyhedral(UncertaintySet):
         width = np.maximum(np.ptp(points, axis=0), 1e-300)
         first = np.unique(np.round((points - points[0]) / width, 9) + 0, True, axis=0)[1]
         return points[first] if len(first) <= limit else None
+
+
+def vertices_of(form: ConicForm, limit: int) -> Array | None:
+    """At most `limit` points whose hull is the set, if its constraints are linear and few."""
+    A, b, zero = form.A, form.b, form.cones.zero
+    if not form.cones.nonneg or zero + form.cones.nonneg < len(b):
+        return None
+    equalities = (A[:zero], b[:zero]) if zero else ()
+    lifted = Polyhedral(A[zero:], b[zero:], *equalities).concrete().vertices(limit)
+    return None if lifted is None else np.unique(lifted[:, form.places], axis=0)
 
 
 def _system(matrix: Any, bounds: Any, matrix_name: str, bounds_name: str) -> tuple[Any, Any]:

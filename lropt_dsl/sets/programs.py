@@ -20,30 +20,15 @@ def optimum(problem: cp.Problem) -> float:
             solve(problem, {})
             return float(problem.value)
     except cp.SolverError:
-        raise SolveError(
-            "The solver failed on a question about an uncertainty set. Check that the set has an "
-            "interior, and that its numbers are of similar sizes."
-        ) from None
+        raise unanswered() from None
 
 
-def is_inhabited(convex: Any) -> bool:
-    """Whether the set has a point."""
-    point = cp.Variable(convex.dimension)
-    return optimum(cp.Problem(cp.Minimize(0), convex.membership(point))) < np.inf
-
-
-def maximize(convex: Any, directions: Array) -> tuple[Array, Array]:
-    """The support function and its maximizers. A point is NaN where the value is infinite."""
-    point, direction = cp.Variable(convex.dimension), cp.Parameter(convex.dimension)
-    problem = cp.Problem(cp.Maximize(direction @ point), convex.membership(point))
-    values, points = np.empty(len(directions)), np.full(directions.shape, np.nan)
-    for i, row in enumerate(directions):
-        length = abs(row).max() or 1.0
-        direction.value = row / length
-        values[i] = optimum(problem) * length
-        if np.isfinite(values[i]):
-            points[i] = point.value
-    return values, points
+def unanswered() -> SolveError:
+    """The error for a program that the solver failed on."""
+    return SolveError(
+        "The solver failed on a question about an uncertainty set. Check that the set has an "
+        "interior, and that its numbers are of similar sizes."
+    )
 
 
 def includes(convex: Any, points: Array) -> Array:

@@ -1,6 +1,7 @@
 """The linear map in `center + scale z`, and its estimate from data."""
 
 from dataclasses import dataclass
+from math import prod
 from typing import Any
 
 import cvxpy as cp
@@ -39,7 +40,7 @@ class Scale:
     @staticmethod
     def of(scale: Any, shape: Shape) -> "Scale":
         """Read a set's `scale` argument, for a parameter of the given shape."""
-        size = int(np.prod(shape))
+        size = prod(shape)
         if scale.shape == ():
             scale = scale * np.ones(shape)
         diagonal = scale.shape == shape
@@ -60,33 +61,16 @@ class Scale:
         """The current numbers."""
         return sp.csr_array((dense(self.entries), (self.row, self.column)), shape=self.shape)
 
-    def preimages(self, points: Array, center: Array) -> Array:
-        """The shortest z with `center + scale z` at each point; infinite if there is none."""
-        offsets = points - center
-        matrix = self.matrix()
-        lengths = np.sqrt(matrix.power(2).sum(axis=1))
-        units = np.where(lengths > 0, lengths, 1.0)
-        if self.diagonal:
-            result = offsets * (matrix.diagonal() / units**2)
-            if lengths.all():
-                return result
-            missed = abs(offsets) * (lengths == 0)
-        else:
-            # Rows are brought to one length first, so that rank does not depend on units.
-            unit = matrix.toarray() / units[:, None]
-            inverse = np.linalg.pinv(unit, rcond=1e-9)
-            result = offsets @ (inverse / units).T
-            if (unit * inverse.T).sum() > len(unit) - 0.5:  # A projection's trace is its rank.
-                return result
-            missed = abs(offsets - result @ unit.T * units) - 1e-6 * lengths
-        slack = 1e-9 * np.maximum(abs(center), abs(points))  # For rounding.
-        result[(missed > slack).any(axis=1)] = np.inf
+    def columns(self, chosen: Array) -> Array:
+        """The columns in a mask, as a dense matrix."""
+        result, kept = np.zeros((self.shape[0], chosen.sum())), chosen[self.column]
+        result[self.row[kept], (chosen.cumsum() - 1)[self.column[kept]]] = self.entries[kept]
         return result
 
 
 def check_scale(scale: Any, shape: Shape) -> None:
     """Refuse a scale that does not fit a parameter of this shape."""
-    size = int(np.prod(shape))
+    size = prod(shape)
     if scale.shape not in ((), shape) and not (len(scale.shape) == 2 and scale.shape[0] == size):
         raise DataError(
             f"scale has shape {scale.shape}, but the parameter has shape {shape}. Give a scalar, "

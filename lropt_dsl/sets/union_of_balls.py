@@ -10,7 +10,6 @@ from lropt_dsl.arrays import Array, Shape, dense, finite
 from lropt_dsl.errors import DataError
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.directions import Constraints, Directions
-from lropt_dsl.sets.frame import frame_of
 from lropt_dsl.sets.norm_ball import NormBall
 from lropt_dsl.sets.scenarios import flat_rows, hull_support
 
@@ -97,11 +96,10 @@ class UnionOfBalls(UncertaintySet):
     def scores(self, points: Array) -> Array:
         from scipy.spatial.distance import cdist
 
-        frame = frame_of(self._ball.stretch(), self.p == 2) if self.radius else None
-        middle = self.middle()
-        if frame is not None and frame.rank == self.dimension:  # One inverse serves every ball.
-            ends = (frame.backward(each - middle) for each in (points, flat_rows(self.centers)))
-            return cdist(*ends, "minkowski", p=self.p).min(axis=1)
+        frame, middle = self._ball._frame, self.middle()
+        if self.radius and frame and frame.rank == self.dimension:  # One inverse serves every ball.
+            ends = (frame.backward(each, middle) for each in (points, flat_rows(self.centers)))
+            return cdist(*ends, "minkowski", p=self.p).min(axis=1) / self.radius
         return np.min([part.scores(points) for part in self.parts()], axis=0)
 
     def includes(self, points: Array) -> Array:

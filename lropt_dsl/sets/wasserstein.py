@@ -90,11 +90,13 @@ class Wasserstein(UncertaintySet):
             points, counts = np.unique(points, axis=0, return_counts=True)
         if self.clusters is not None and self.clusters < len(points):
             points, counts = _clustered(sample.rows, self.clusters, sample.seed)
-        typical = float(np.linalg.norm(spread(sample.rows), self.p)) / 10 or 1.0
+        radius = self.radius
+        if radius is None:
+            radius = float(np.linalg.norm(spread(sample.rows), self.p)) / 10 or 1.0
         return self._with(
             points=points.reshape(-1, *shape),
             weights=counts / counts.sum(),
-            radius=typical if self.radius is None else self.radius,
+            radius=radius,
             shape=shape,
             support_set=support,
         )

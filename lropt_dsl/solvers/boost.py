@@ -7,6 +7,7 @@ their sum and their difference.
 """
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -88,17 +89,15 @@ class Boost:
         own = self.legs.turned_rows(boosted, 0.5) * self._factors(len(boosted))
         return self.legs.turned_rows(own, 1)
 
-    def corrected(
-        self, pattern: Pattern, numbers: Numbers, x: Array, cost: float
-    ) -> "Boost | None":
+    def corrected(self, pattern: Pattern, numbers: Numbers, answer: Any) -> "Boost | None":
         """The boost that balances the legs at a solution, if this one is far from doing so."""
         legs, tilt = self.legs, self.tilt
-        slack = abs(legs.turned(numbers, 0.5).measured_from(x, pattern).b) + 1e-300
+        slack = abs(legs.turned(numbers, 0.5).measured_from(answer.x, pattern).b) + 1e-300
         first, second = np.log2(slack[legs.row]), np.log2(slack[legs.row + 1])
         # A leg of zero suggests no size. So a step is short, unless it undoes an earlier one.
         ideal = np.clip(second - first, np.minimum(tilt - 20, 0), np.maximum(tilt + 20, 0))
         # Unboosted, a small leg does harm only if the cost is as small, and a large one always.
-        matters = (tilt != 0) | (np.maximum(first, second) > FAR) | (abs(cost) < 1e-4)
+        matters = (tilt != 0) | (np.maximum(first, second) > FAR) | (0 < abs(answer.obj_val) < 1e-4)
         wrong = matters & (abs(ideal - tilt) > 7)
         tilt = np.where(wrong, 2 * np.round(ideal / 2), tilt)
         return replace(self, tilt=tilt) if wrong.any() else None

@@ -8,7 +8,6 @@ from typing import Any
 import clarabel
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array, summing
 from lropt_dsl.internals import CLARABEL_STATUSES, ConeProgram, clarabel_cones, clarabel_settings
@@ -78,7 +77,7 @@ class ConeSolver:
         for _ in range(3):  # What is squared may be a small difference of large numbers.
             if answer.boost is None or not answer.status.endswith("Solved"):
                 break
-            better = answer.boost.corrected(self.pattern, numbers, answer.x, answer.obj_val)
+            better = answer.boost.corrected(self.pattern, numbers, answer)
             if better is None:
                 break
             second = self._solve(numbers, *self.units(numbers, better))
@@ -165,9 +164,8 @@ class ConeSolver:
         """Whether the equalities alone have a solution."""
         from scipy.sparse.linalg import lsmr
 
-        pattern, count = self.pattern, self.pattern.cones.zero
-        A = sp.csr_array((numbers.A, (pattern.row, pattern.column)), pattern.shape)[:count]
-        b = numbers.b[:count]
+        count = self.pattern.cones.zero
+        A, b = self.pattern.matrix(numbers.A)[:count], numbers.b[:count]
         residual = lsmr(A, b, atol=1e-12, btol=1e-12, maxiter=10_000)[3]
         return bool(residual <= 1e-6 * np.linalg.norm(b))
 

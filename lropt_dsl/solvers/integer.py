@@ -4,7 +4,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.errors import SolveError
@@ -28,8 +27,7 @@ def solve_integer(
     if not is_comfortable(pattern, numbers):
         scaling = equilibrated(pattern, numbers, whole)
     own = scaling.applied(pattern, numbers)
-    scaled = {"A": sp.csc_array((own.A, (pattern.row, pattern.column)), pattern.shape)}
-    scaled |= {"b": own.b, "c": own.q}
+    scaled = {"A": pattern.matrix(own.A).tocsc(), "b": own.b, "c": own.q}
     for key in ("lower_bounds", "upper_bounds", "init_value"):
         if data.get(key) is not None:
             scaled[key] = data[key] / scaling.columns
@@ -46,7 +44,7 @@ def solve_integer(
 
 def _survives_rounding(pattern: Pattern, numbers: Numbers, x: Array, whole: Array) -> bool:
     """Whether the rows stay as they are when the integers are made exact."""
-    A = sp.csr_array((numbers.A, (pattern.row, pattern.column)), pattern.shape)
+    A = pattern.matrix(numbers.A)
     rounded, sizes = x.copy(), np.full(len(x), abs(x).max() / 100)
     rounded[whole], sizes[whole] = x[whole].round(), 0
     slack, before = numbers.b - A @ rounded, numbers.b - A @ x

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import scipy.sparse as sp
 
 from lropt_dsl.arrays import Array
 
@@ -24,6 +25,10 @@ class Pattern:
     column: Array
     upper: tuple[Array, Array]  # The same for P's upper triangle.
     cones: Any
+
+    def matrix(self, entries: Array) -> sp.csr_array:
+        """A, given its nonzeros."""
+        return sp.csr_array((entries, (self.row, self.column)), self.shape)
 
     def groups(self) -> Array:
         """A label for each row. The rows of one cone must share a factor, and so share a label."""

@@ -16,7 +16,7 @@ import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
-from lropt_dsl.arrays import Array, Shape
+from lropt_dsl.arrays import Array, Shape, dense
 from lropt_dsl.internals import AffAtom, Atom
 from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.risk import RiskMeasure
@@ -99,7 +99,7 @@ class Fingerprint:
         return [_probe(f"leaf {self._stand_ins} {k}", node.shape) for k in PROBES]
 
     def _record(self, values: list[Any]) -> None:
-        self._records.append(np.array([_condensed(value) for value in values]))
+        self._records.append(_condensed(values))
         self._length += self._records[-1].shape[1]
 
 
@@ -168,11 +168,16 @@ def _behavior(atom: Any, factor: float, k: int) -> Any:
         return np.full(atom.shape, np.nan)
 
 
-def _condensed(value: Any) -> Array:
-    """A finite real vector. The last axis of a matrix is summed against fixed weights."""
-    if not sp.issparse(value):
-        value = np.nan_to_num(np.asarray(value) + 0.0, nan=0.123, posinf=0.456, neginf=-0.789)
-    if value.ndim > 1:
-        value = value @ _probe("weights", value.shape[-1:])
-    value = np.ravel(value.toarray() if sp.issparse(value) else value)
-    return value.real + value.imag / 3
+def _condensed(values: list[Any]) -> Array:
+    """A finite real row for each probe. The last axis of a matrix is summed against weights."""
+    if sp.issparse(values[0]):
+        shape = values[0].shape
+        weights = _probe("weights", shape[-1:])
+        rows = np.array([value @ weights if len(shape) > 1 else dense(value) for value in values])
+    else:
+        rows = np.array(values) + 0.0
+        if not np.isfinite(rows).all():
+            rows = np.nan_to_num(rows, nan=0.123, posinf=0.456, neginf=-0.789)
+        rows = rows @ _probe("weights", rows.shape[-1:]) if rows.ndim > 2 else rows
+    rows = rows.reshape(len(values), -1)
+    return rows.real + rows.imag / 3 if rows.dtype.kind == "c" else rows

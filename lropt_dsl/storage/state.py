@@ -11,7 +11,6 @@ from scipy.special import bdtr
 from lropt_dsl.arrays import number, whole
 from lropt_dsl.calibration.certificate import Certificate
 from lropt_dsl.counterpart.guarantee import Guarantee
-from lropt_dsl.counterpart.instances import parameters_of
 from lropt_dsl.errors import DataError, ModelError, abbreviate
 from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.uncertain import Origin, UncertainParameter
@@ -139,8 +138,6 @@ def _set(u: UncertainParameter, entry: Entry) -> UncertaintySet:
         raise ModelError(f"for {u.name()}, {error}") from None
     for z, columns in zip(region.contexts, entry["context_columns"], strict=True):
         _check_columns(z, columns)
-    if not parameters_of(region):
-        region.check()
     if entry["origin"] is None or u.observations is None:
         return region._with(origin=None)
     unseen = np.zeros(0, dtype=int)  # Of other data, no row is known to be unseen.
