@@ -98,6 +98,16 @@ def summing(groups: Array, count: int, weights: Any = 1.0) -> sp.csr_array:
     return sp.csc_array((entries, groups, np.arange(size + 1)), shape=(count, size)).tocsr()
 
 
+def added_up(values: Array, row: Array, column: Array, shape: tuple[int, int]) -> sp.csr_array:
+    """The matrix of some entries, without those that cancel to within rounding."""
+    matrix = sp.csr_array((values, (row, column)), shape)
+    if matrix.nnz < len(values):
+        sizes = sp.csr_array((abs(values), (row, column)), shape).data
+        matrix.data[abs(matrix.data) < 1e-14 * sizes] = 0
+    matrix.eliminate_zeros()
+    return matrix
+
+
 def gather(vector: Any, index: Array) -> Any:
     """`vector[index]`, for a dense, sparse or CVXPY vector."""
     if isinstance(vector, cp.Expression):

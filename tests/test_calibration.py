@@ -135,7 +135,7 @@ def test_rows_outside_a_fixed_support_count_as_missed():
 def test_calibration_rows_fit_nothing_and_stop_nothing(declare):
     contexts, rows = draw(np.random.default_rng(2), 60)
     spoiled, z = rows.copy(), lr.ContextParameter(1, contexts)
-    spoiled[calibration_split(60, 0.05, True, 0)[1]] *= -50
+    spoiled[calibration_split(np.zeros(60, bool), 0.05, True, 0)[1]] *= -50
     z.value, declared = [0.3], declare(z)
     first, second = (lr.UncertainParameter(2, declared, v).region() for v in (rows, spoiled))
     assert second.radius > 5 * first.radius

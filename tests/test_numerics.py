@@ -1,5 +1,7 @@
 """Numbers of very different sizes give the exact answer or an error, never a wrong one."""
 
+from itertools import combinations
+
 import cvxpy as cp
 import numpy as np
 import pytest
@@ -179,8 +181,13 @@ def tiny_decisions(rng, rows):
     return u, u @ x, [cp.sum(x) == 1e-9], lambda v: v @ x.value
 
 
+def small_trade(rng, rows):
+    u, x = lr.UncertainParameter(data=rng.normal(size=(rows, 2))), cp.Variable(2)
+    return u, u @ (x - 2e6), [x == 2e6 + 1], lambda v: v.sum(axis=1)
+
+
 @pytest.mark.parametrize(
-    "make", [offset_squares, offset_maxima, cancelled, outliers, tiny_decisions]
+    "make", [offset_squares, offset_maxima, cancelled, outliers, tiny_decisions, small_trade]
 )
 def test_the_certificate_holds_among_extreme_numbers(make):
     _, cost, constraints, realized = make(np.random.default_rng(0), 1500)
@@ -188,6 +195,95 @@ def test_the_certificate_holds_among_extreme_numbers(make):
     problem.train(learn="size")
     value, fresh = problem.solve(), make(np.random.default_rng(1), 30_000)[0].data
     assert (realized(fresh) > value).mean() <= 0.05
+
+
+def test_a_context_with_a_wide_range_hides_no_violation():
+    rng = np.random.default_rng(0)
+    planned = rng.uniform(0, 3e7, (2000, 1))
+    actual = planned + rng.normal(0, 180, planned.shape)
+    z, x = lr.ContextParameter(1, planned[:1000]), cp.Variable(1)
+    u = lr.UncertainParameter(1, lr.Box(context=z), actual[:1000])
+    problem = lr.RobustProblem(cp.Minimize(x[0]), [u <= x])
+    problem.train(learn="size")
+    late = (actual[1000:] > problem.solve_many({z: planned[1000:]})[x]).mean()
+    assert late <= 0.05
+    assert problem.evaluate({u: actual[1000:], z: planned[1000:]}).violation == approx(late)
+
+
+def test_an_outlier_hides_no_violation():
+    u, x = lr.UncertainParameter((), lr.Box.from_bounds(1, 3)), cp.Variable()
+    assert lr.RobustProblem(cp.Minimize(x), [u <= x]).evaluate([3.5] * 9 + [1e5]).violation == 1
+
+
+def test_noise_on_flat_data_is_no_violation():
+    rows = 100 * np.random.default_rng(0).dirichlet([5, 5, 5], 600)
+    u = lr.UncertainParameter(3, lr.Box() & lr.Polyhedral(A_eq=[[1, 1, 1]], b_eq=[100]), rows)
+    y, cap = lr.DecisionRule(3, u), cp.Variable(3)
+    problem = lr.RobustProblem(cp.Minimize(cp.sum(cap)), [y == u, y <= cap])
+    problem.solve()
+    assert problem.evaluate(rows).violation == (rows > cap.value + 1e-6).any(axis=1).mean()
+
+
+@pytest.mark.parametrize("total", [1e-4, 1, 1e5])
+@pytest.mark.parametrize("kind", [lr.Ellipsoidal, lr.Scenarios])
+def test_an_equality_that_holds_because_shares_add_up(kind, total):
+    rows = total * np.random.default_rng(0).dirichlet([5, 5, 5], 100)
+    u, x = lr.UncertainParameter(3, kind(), rows), cp.Variable(nonneg=True)
+    assert least(-x, cp.sum(x * u) == total * x, x <= 5) == approx(-5, rel=1e-5)
+
+
+@pytest.mark.parametrize("weights", [[0.1, 0.2, 0.7], [0.7, 0.2, 0.1]])
+def test_terms_that_cancel_to_within_rounding_constrain_nothing(weights):
+    u, x = lr.UncertainParameter((), lr.Box.from_bounds(1e3, 3e3)), cp.Variable()
+    for term in (u * x, x):
+        assert least(-x, cp.sum(cp.multiply(weights, term)) == term, x <= 5) == approx(-5)
+
+
+@pytest.mark.parametrize("s", [1e-3, 0.02, 30])
+def test_integers_with_a_small_ellipsoid(s):
+    rng, x, z = np.random.default_rng(1), cp.Variable(5, nonneg=True), cp.Variable(5, boolean=True)
+    mean, root, w = rng.uniform(1, 2, 5), 0.5 * rng.normal(size=(5, 5)), cp.Variable(3, nonneg=True)
+    best = max(
+        cp.Problem(cp.Maximize(mean[c] @ w - cp.norm(root[c].T @ w)), [cp.sum(w) == 1]).solve()
+        for c in map(list, combinations(range(5), 3))
+    )
+    u = lr.UncertainParameter(5, lr.Ellipsoidal(s * mean, s * root, 1))
+    rows = [cp.sum(x) == 1, x <= z, cp.sum(z) <= 3]
+    assert least(-u @ x, *rows) == approx(-s * best, rel=1e-5)
+    assert least(0, *rows, u @ x >= 1.001 * s * best) == np.inf
+
+
+@pytest.mark.parametrize(("offset", "s"), [(1e7, 1), (0, 1e-8)])
+def test_membership_goes_by_the_width_of_a_set(offset, s):
+    faces, reach = np.r_[np.eye(2), -np.eye(2)], 2 * s
+    for each in (
+        lr.Ellipsoidal([offset, offset], s, 1) + lr.Box(0, s, 1),
+        lr.Polyhedral(faces, faces @ [offset, offset] + reach),
+        lr.ConvexSet(lambda u: [u <= offset + reach, u >= offset - reach]),
+    ):
+        points = offset + s * np.array([[1.9, 0], [2.5, 0]])
+        assert lr.UncertainParameter(2, each).region().contains(points).tolist() == [True, False]
+
+
+@pytest.mark.parametrize("s", [1e-9, 1, 1e4])
+def test_emptiness_is_seen_in_any_units(s):
+    for each in (
+        lr.Box([0, 0], s, 1) & lr.Ellipsoidal([3 * s, 0], s, 1),
+        lr.Box([4 * s, 4 * s], [s, 0], 1) & lr.Scenarios(s * np.array([[4, 4.004], [9, 9]])),
+    ):
+        with pytest.raises(lr.EmptySetError):
+            least(lr.UncertainParameter(2, each)[0])
+
+
+def test_the_worst_case_over_an_unbounded_set_ignores_noise():
+    u = lr.UncertainParameter(2, lr.Box.from_bounds(0, np.inf))
+    x, y = cp.Variable(2), lr.DecisionRule(2, u)
+    problem = lr.RobustProblem(cp.Maximize(cp.sum(x)), [u @ (x - 1) <= 0, y == 2 * u])
+    problem.solve()
+    assert np.hstack([problem.worst_case(c).value for c in problem.constraints]) == approx(
+        0, abs=1e-6
+    )
+    assert problem.worst_case(u @ x).value == np.inf
 
 
 def test_a_row_that_would_vanish_is_refused():

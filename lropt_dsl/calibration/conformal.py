@@ -6,6 +6,7 @@ from math import ceil
 import numpy as np
 
 from lropt_dsl.arrays import Array
+from lropt_dsl.calibration.splits import unspent_first
 from lropt_dsl.errors import DataError
 
 FITTING_ROWS = 3  # The fewest from which a center and a spread are estimated.
@@ -24,9 +25,9 @@ def conformal_rank(rows: int, alpha: float) -> int:
     return ceil((rows + 1) * (1 - _exact(alpha)))
 
 
-def calibration_split(rows: int, alpha: float, fits: bool, seed: int) -> tuple[Array, Array]:
-    """Disjoint rows to fit a shape on (none unless `fits`), and to calibrate on."""
-    least = ceil(1 / _exact(alpha)) - 1
+def calibration_split(spent: Array, alpha: float, fits: bool, seed: int) -> tuple[Array, Array]:
+    """Disjoint rows to fit a shape on, and to calibrate on. `spent` rows are among the first."""
+    rows, least = len(spent), ceil(1 / _exact(alpha)) - 1
     needed = least + FITTING_ROWS * fits
     if rows < needed:
         raise DataError(
@@ -34,8 +35,8 @@ def calibration_split(rows: int, alpha: float, fits: bool, seed: int) -> tuple[A
             "Give more rows, a larger alpha, or the set's radius."
         )
     held = max(least, min(rows // 2, 1000), rows // 10) if fits else rows
-    held = min(held, rows - FITTING_ROWS * fits)
-    order = np.random.default_rng(seed).permutation(rows)
+    order, free = unspent_first(spent, least, np.random.default_rng(seed))
+    held = min(held, rows - FITTING_ROWS * fits, free)
     return np.sort(order[held:]), np.sort(order[:held])
 
 

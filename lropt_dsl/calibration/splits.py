@@ -22,24 +22,37 @@ class Split:
     certificate: Array
 
 
+def unspent_first(spent: Array, needed: int, rng: np.random.Generator) -> tuple[Array, int]:
+    """A random order of the rows that ends with those in a mask, and how many come before them."""
+    order, free = rng.permutation(len(spent)), int((~spent).sum())
+    if free < needed and spent.any():
+        raise DataError(
+            f"The set was made from {spent.sum()} of the {len(spent)} rows of its data, which "
+            f"leaves fewer than the {needed} that must be held out. Let the set take its points "
+            "and shape from the data, as in `Scenarios() & support`, or give other rows."
+        )
+    return order[spent[order].argsort(kind="stable")], free
+
+
 def split_rows(
-    count: int, eta: float, beta: float | None, holdout: Any, most: int, rng: np.random.Generator
+    spent: Array, eta: float, beta: float | None, holdout: Any, most: int, rng: np.random.Generator
 ) -> Split:
-    """Split rows at random, holding out `holdout` or at `most` so many for the certificate."""
-    order = rng.permutation(count)
+    """Split rows at random, holding out `holdout` or at `most` so many that are not `spent`."""
+    count, needed = len(spent), 0 if beta is None else rows_needed(eta, beta)
+    order, free = unspent_first(spent, needed, rng)
     if beta is None:
         if count < LEARNING_ROWS:
             raise DataError(f"data has {count} rows, but train() needs at least {LEARNING_ROWS}.")
         if holdout is not None:
             raise DataError("holdout names rows for the certificate, but beta=None has none.")
         return Split(order, order[:0], order[:0])
-    needed = rows_needed(eta, beta)
     if holdout is None:
         _check_enough(count - LEARNING_ROWS, count, eta, beta, "data has", LEARNING_ROWS)
         size = max(needed, min(int(CERTIFIED_SHARE * count), max(most, 5 * needed)))
-        held = order[: _fewest_as_lenient(min(size, count - LEARNING_ROWS), eta, beta)]
+        held = order[: _fewest_as_lenient(min(size, count - LEARNING_ROWS, free), eta, beta)]
     else:
         held = _named(holdout, count)
+        held = held[~spent[held]]
         _check_enough(len(held), len(held), eta, beta, "holdout has", 0)
     rest = order[~np.isin(order, held)]
     if len(rest) < LEARNING_ROWS:

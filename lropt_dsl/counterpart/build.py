@@ -10,8 +10,9 @@ from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.reformulate import INTERNAL, Reformulator
 from lropt_dsl.counterpart.template import Template
-from lropt_dsl.errors import abbreviate
+from lropt_dsl.errors import DataError, abbreviate
 from lropt_dsl.modeling.tree import made_dpp
+from lropt_dsl.sets.convex_set import ConvexSet
 
 
 class Counterpart:
@@ -27,6 +28,7 @@ class Counterpart:
     def __init__(
         self, model: Model, regions: Regions, live: Mapping[Any, Iterable[str]], approximate: bool
     ) -> None:
+        _check_private(model, regions)
         self.model, self.live = model, {u: tuple(live.get(u, ())) for u in regions}
         self.templates = {
             u: Template(region, dict.fromkeys((*region.size_fields, *self.live[u])))
@@ -105,3 +107,16 @@ class Counterpart:
             f"Scalar variables in the counterpart: {variables:,}."
         )
         return "\n".join(lines)
+
+
+def _check_private(model: Model, regions: Regions) -> None:
+    """A `ConvexSet` ranges over its own variables, so none may be one of the model's."""
+    sets = [each for region in regions.values() for each in region.components()]
+    given = (c for each in sets if isinstance(each, ConvexSet) for c in each.definition.constraints)
+    for constraint in given:
+        if shared := set(constraint.variables()).intersection(model.variables):
+            raise DataError(
+                f"ConvexSet's constraint {abbreviate(constraint)} has the decision "
+                f"{shared.pop().name()}, but a set cannot depend on one. Write the dependence in "
+                "the model, as `cp.multiply(1 - x, u)`, or give the set a variable of its own."
+            )

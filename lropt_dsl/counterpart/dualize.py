@@ -5,9 +5,8 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-import scipy.sparse as sp
 
-from lropt_dsl.arrays import Array, distinct, flat
+from lropt_dsl.arrays import Array, added_up, distinct, flat
 from lropt_dsl.counterpart.form import DECISION_MASK, WEIGHT_SHIFT, Form
 from lropt_dsl.counterpart.space import Block, Kind, Space
 from lropt_dsl.errors import ModelError, RobustRuleError
@@ -115,8 +114,7 @@ class Dualizer:
             exact = decisions.kinds(decision[own]) <= Kind.AFFINE
             signs.append(block.sign * decisions.signs(decision[own]) * exact)
         sign = np.concatenate(signs)
-        matrix = sp.csr_array((form.value, (form.row, columns[feature])), (form.size, len(sign)))
-        matrix.eliminate_zeros()
+        matrix = added_up(form.value, form.row, columns[feature], (form.size, len(sign)))
         return Affine(matrix, _stack(basis) if basis else None, sign)
 
     def exact(self, form: Form, term: Block) -> Form:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse as sp
 
-from lropt_dsl.arrays import Array, distinct, matches
+from lropt_dsl.arrays import Array, added_up, distinct, matches
 
 WEIGHT_SHIFT = 32
 DECISION_MASK = (1 << WEIGHT_SHIFT) - 1
@@ -158,7 +158,7 @@ class Form:
     def _through(self, linear: sp.csr_array | None) -> "Form":
         features, feature = distinct(self.feature)
         keys, key = distinct(self.symbol * len(features) + feature)
-        matrix = sp.csr_array((self.value, (self.row, key)), shape=(self.size, len(keys)))
+        matrix = added_up(self.value, self.row, key, (self.size, len(keys)))
         matrix = matrix if linear is None else linear @ matrix
         matrix.eliminate_zeros()
         symbol, feature = np.divmod(keys[matrix.indices], max(len(features), 1))

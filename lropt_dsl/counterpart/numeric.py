@@ -30,8 +30,10 @@ class Algebra:
 
     def join(self, parts: list[Any]) -> Any:
         """Concatenate along the last axis, broadcasting the others."""
-        shape = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
-        return np.concatenate([np.broadcast_to(p, (*shape, p.shape[-1])) for p in parts], axis=-1)
+        if len(shapes := {part.shape[:-1] for part in parts}) > 1:
+            shape = np.broadcast_shapes(*shapes)
+            parts = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts]
+        return np.concatenate(parts, axis=-1)
 
     def linear(self, matrix: sp.csr_array, values: Any) -> Any:
         """Apply a sparse matrix along the last axis."""
@@ -85,9 +87,12 @@ class Plan:
         return abs(self.matrix)
 
     @cached_property
-    def by_row(self) -> sp.csr_array:
-        """Adds up the coefficients of each row."""
+    def _by_row(self) -> sp.csr_array:
         return summing(self.row, self.size)
+
+    def totals(self, numbers: Array) -> Array:
+        """For each instance, a number for each coefficient added up by row."""
+        return (self._by_row @ numbers.T).T
 
 
 class Evaluator:
@@ -183,8 +188,11 @@ class Point:
         return self.algebra.array(block.numeric(self.algebra.numbers(inputs)))
 
     def _weights(self, plan: Plan) -> Array:
-        values = [self.instances.value(block.expression) for block in plan.weights]
-        return Algebra().join([rows.reshape(len(rows), -1) for rows in values])[:, plan.weight]
+        if (plan, "weights") not in self._values:
+            each = [self.instances.value(block.expression) for block in plan.weights]
+            joined = Algebra().join([rows.reshape(len(rows), -1) for rows in each])
+            self._values[plan, "weights"] = joined[:, plan.weight]
+        return self._values[plan, "weights"]
 
     def _decision(self, block: Block) -> Any:
         if block not in self._values:
@@ -198,18 +206,20 @@ class Point:
             self._values[block] = value
         return self._values[block]
 
-    def sizes(self, form: Form, floored: bool = False) -> Array:
+    def sizes(self, form: Form, floor: float = 0.0) -> Array:
         """`coefficients` as they would be if nothing cancelled.
 
-        If `floored`, a variable counts at its largest entry, held between 0.01 and 1: that is what
-        a solver's noise in an entry near zero is relative to.
+        With a `floor`, a variable counts at its largest entry, held between that and 1. A solver's
+        noise in an entry near zero is relative to this.
         """
         plan, plain = self.evaluator.plan(form), Algebra()
-        sizes = [abs(self._decision(block)) for block in plan.decisions]
-        if floored:
-            sizes = [v.max(axis=1, keepdims=True).clip(1e-2, 1) + 0 * v for v in sizes]
-        features = plain.join(sizes)[:, plan.decision] * abs(self._weights(plan))
-        return plain.linear(plan.magnitudes, features)
+        if (plan, floor) not in self._values:
+            sizes = [abs(self._decision(block)) for block in plan.decisions]
+            if floor:
+                sizes = [v.max(axis=1, keepdims=True).clip(floor, 1) + 0 * v for v in sizes]
+            features = plain.join(sizes)[:, plan.decision] * abs(self._weights(plan))
+            self._values[plan, floor] = plain.linear(plan.magnitudes, features)
+        return self._values[plan, floor]
 
     def magnitudes(self, form: Form, typical: Mapping[Any, Array]) -> Array:
         """The size of each row's piecewise linear terms before they cancel, for each instance.
@@ -229,4 +239,4 @@ class Point:
                         -1
                     )
                 symbols.append(self._values[block, "size"])
-        return plain.linear(plan.by_row, self.sizes(form) * plain.join(symbols)[:, plan.place])
+        return plan.totals(self.sizes(form) * plain.join(symbols)[:, plan.place])

@@ -13,12 +13,11 @@ from lropt_dsl.counterpart.maxima import pieces_of
 from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.numeric import Algebra, Evaluator, Point
 from lropt_dsl.counterpart.solutions import Solutions
+from lropt_dsl.counterpart.tolerance import Probe
 from lropt_dsl.errors import RobustRuleError
 
 PIECES = 64  # A row with more is scored whole.
 CHUNK = 2_000_000  # How many values are held at once.
-TOLERANCE = 1e-4  # A piece is violated if it exceeds this share of how far the data moves it.
-NOISE = 1e-6  # Relative to the numbers beside it, anything less may be the solver's error.
 
 
 @dataclass(frozen=True)
@@ -98,22 +97,8 @@ class Scorer:
             return cost
         return cost + point.algebra.largest(values[..., self.of_objective])
 
-    def tolerances(self, point: Point, level: Any, probed: Array) -> Array:
-        """How far above zero each piece may be, given its values on a few typical rows.
-
-        It is infinite for a piece whose uncertainty the decision has switched off. Such a piece
-        holds on the set, and so everywhere, however large the solver's error is beside its terms.
-        """
-        size, plan = point.magnitudes(self.pieces, level), self.evaluator.plan(self.pieces)
-        sway = _typical_deviation(probed, 1e-13 * size)
-        clear = abs(point.coefficients(self.pieces)) > NOISE * point.sizes(self.pieces, True)
-        still = point.algebra.linear(plan.by_row, 1.0 * (clear & (plan.symbol > 0))) == 0
-        if (still & (sway > 0)).any():  # Unless small coefficients meet large uncertainty.
-            largest = np.maximum(
-                size.max(axis=1, keepdims=True), point.magnitudes(self.cost, level)
-            )
-            still &= (sway <= NOISE * size) | (size <= NOISE * largest)
-        return np.where(still, np.inf, np.where(sway > 0, TOLERANCE * sway, NOISE / 10 * size))
+    def probe(self, samples: Mapping[Any, Array]) -> Probe:
+        return Probe(self.pieces, self.cost, samples)
 
     def scores(
         self, trial: Trial, solutions: Solutions, shift: float = 0.0, units: Array | None = None
@@ -127,7 +112,7 @@ class Scorer:
         shape = (trial.rows, 1) if paired else (trial.instances.count, trial.rows)
         which = np.arange(shape[0]) if trial.place is None else trial.place
         violated, realized, excess = np.ones(shape, dtype=bool), *np.full((2, *shape), np.nan)
-        level, probe = summary(trial.samples)
+        probe = self.probe(trial.samples)
         for rows, columns in self._chunks(np.flatnonzero(solutions.solved[which]), shape[1]):
             point = self.point(
                 trial.instances.take(which[rows]), solutions.take(which[rows]).decisions
@@ -136,12 +121,11 @@ class Scorer:
                 u: v[rows, None] if paired else v[None, columns] for u, v in trial.samples.items()
             }
             values = point.values(self.pieces, samples)
-            probed = point.values(self.pieces, probe)
-            tolerances = self.tolerances(point, level, probed)
+            spreads, tolerances = probe(point, values[:, 0] if paired else None)
             violated[rows, columns] = ~(values <= tolerances[:, None]).all(axis=-1)
             realized[rows, columns] = self.realized(point, values)
             if units is not None:
-                moved = spreads(probed) > tolerances
+                moved = spreads > tolerances
                 values = np.where(moved[:, None], (values - shift) / units[self.parent], -np.inf)
             excess[rows, columns] = np.fmax.reduce(values, axis=-1, initial=-np.inf)
         solved = np.broadcast_to(solutions.solved[which, None], shape)
@@ -157,28 +141,6 @@ class Scorer:
         for row in range(0, len(rows), tall):
             for column in range(0, columns, wide):
                 yield rows[row : row + tall], slice(column, column + wide)
-
-
-def summary(samples: Mapping[Any, Array]) -> tuple[dict[Any, Array], dict[Any, Array]]:
-    """Each entry's typical size, and a few rows on which to see how far a piece moves."""
-    some = {u: rows[:: max(1, len(rows) // 32)] for u, rows in samples.items()}
-    level = {u: np.median(abs(rows), axis=0) for u, rows in some.items()}
-    return level, {u: rows[None] for u, rows in some.items()}
-
-
-def _typical_deviation(values: Array, rounding: Array) -> Array:
-    """The median distance from the median, among realizations that differ from it at all."""
-    values = np.sort(np.where(np.isfinite(values), values, 0), axis=1)
-    count = values.shape[1]
-    distances = np.sort(abs(values - values[:, [count // 2]]), axis=1)
-    equal = (distances <= rounding[:, None]).sum(axis=1, keepdims=True)
-    middle = np.take_along_axis(distances, (equal + count - 1) // 2, axis=1)
-    return (middle * (equal < count))[:, 0]
-
-
-def spreads(values: Array) -> Array:
-    """The standard deviation over realizations. A value outside a term's domain counts as 0."""
-    return np.where(np.isfinite(values), values, 0).std(axis=1)
 
 
 def tail_mean(values: Array, share: float) -> float:

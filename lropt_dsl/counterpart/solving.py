@@ -5,7 +5,7 @@ from typing import Any
 import cvxpy as cp
 import numpy as np
 
-from lropt_dsl.arrays import dense
+from lropt_dsl.arrays import Array, dense
 from lropt_dsl.counterpart.batch import Batch
 from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.domains import check_domains
@@ -16,6 +16,8 @@ from lropt_dsl.counterpart.translate import UNCERTAIN, Survey
 from lropt_dsl.counterpart.worst_case import worst_case
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.modeling.tree import evaluated, substituted
+from lropt_dsl.sets.base import UncertaintySet
+from lropt_dsl.sets.wasserstein import Wasserstein
 from lropt_dsl.solvers import solver
 from lropt_dsl.solvers.cones import SOLVED
 
@@ -76,8 +78,8 @@ def check_relaxations(counterpart: Counterpart, status: str, regions: Regions) -
         exact = status in SOLVED
         expression = each.statement.expression
         for sign in (1, -1) if exact and each.statement.equality else (1,) * exact:
-            worst = worst_case(sign * expression, model.signs, regions)
-            exact = exact and bool(np.all(worst.value <= _allowance(expression, worst)))
+            worst = worst_case(sign * expression, model.signs, regions, bound=True)
+            exact = exact and bool(np.all(worst.value <= _allowance(expression, worst, regions)))
         if not exact:
             raise RobustRuleError(
                 each.relaxed,
@@ -88,15 +90,24 @@ def check_relaxations(counterpart: Counterpart, status: str, regions: Regions) -
             )
 
 
-def _allowance(expression: cp.Expression, worst: Any) -> float:
+def _allowance(expression: cp.Expression, worst: Any, regions: Regions) -> float:
     """The solver's error in a sum, judged from its terms at one of its worst points."""
     survey, point = Survey(), {u: v.reshape(-1, *u.shape)[0] for u, v in worst.realizations.items()}
     survey(expression)
+    point |= {u: _some_point(regions[u]) for u in survey.uncertain if u not in point}
     point |= {v: np.maximum(abs(dense(v)), 1e-2) for v in survey.variables}
     terms = expression.args if isinstance(expression, cp.AddExpression) else [expression]
     shares = [1e-6 if survey(term) & UNCERTAIN else 3e-8 for term in terms]
     sizes = [np.nan_to_num(abs(evaluated(term, point)), posinf=0).max() for term in terms]
     return float(np.dot(shares, sizes))
+
+
+def _some_point(region: UncertaintySet) -> Array:
+    """A point of a set, which need not be bounded; or a ball of distributions' mean."""
+    own = region.concrete()
+    if isinstance(own, Wasserstein):
+        return own.middle().reshape(own.shape or ())
+    return own.maximize(np.zeros((1, own.dimension)))[1].reshape(own.shape)
 
 
 def explain_infeasibility(model: Model, approximate: bool) -> None:
@@ -123,10 +134,7 @@ def explain_infeasibility(model: Model, approximate: bool) -> None:
 
     if not equalities or not is_feasible([]):
         return
-    centers = {
-        u: u.region().concrete().maximize(np.zeros((1, u.size)))[1].reshape(u.shape)
-        for u in model.uncertain
-    }
+    centers = {u: _some_point(u.region()) for u in model.uncertain}
     if is_feasible([substituted(each, centers) for each in equalities]):
         raise RobustRuleError(
             next((each for each in equalities if not is_feasible([each])), equalities[0]),

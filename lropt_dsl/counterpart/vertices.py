@@ -7,7 +7,7 @@ import numpy as np
 from lropt_dsl.arrays import Array
 from lropt_dsl.counterpart.dualize import Regions
 from lropt_dsl.counterpart.form import Form
-from lropt_dsl.counterpart.space import Space, Terms
+from lropt_dsl.counterpart.space import Kind, Space, Terms
 
 VERTICES = 1024
 COPIES = 20_000  # The most copies of one constraint, over points or over convex parts.
@@ -35,7 +35,9 @@ def critical_points(form: Form, space: Space, regions: Regions) -> tuple[Any, Ar
     """A parameter in a nonlinear term, and points of its set among which each row's worst lies."""
     bent = form.only(space.nonlinear(form))
     inside = space.footprint(np.zeros_like(bent.row), bent.symbol)[1]
-    blocks = [block for block, _ in space.symbols.split(inside)]
+    risks = [block for block in space.symbols.blocks if block.kind < Kind.LEAF]
+    random = {u for block in risks for u in block.expression.parameters()}  # These have a law.
+    blocks = [block for block, _ in space.symbols.split(inside) if block.expression not in random]
     for block in blocks:
         if (points := regions[block.expression].concrete().finite_points()) is not None:
             return block.expression, np.unique(points, axis=0)

@@ -1,5 +1,6 @@
 """The worst realization for each row, at fixed decisions."""
 
+from contextlib import suppress
 from typing import Any
 
 import cvxpy as cp
@@ -11,9 +12,12 @@ from lropt_dsl.counterpart.build import Counterpart
 from lropt_dsl.counterpart.concave import convex_parts, linearized
 from lropt_dsl.counterpart.dualize import Dualizer, Regions
 from lropt_dsl.counterpart.form import Form
+from lropt_dsl.counterpart.instances import Instances
 from lropt_dsl.counterpart.model import Model
+from lropt_dsl.counterpart.numeric import Evaluator, Point
 from lropt_dsl.counterpart.quadratic import QuadraticRow
 from lropt_dsl.counterpart.space import Terms, check_curvature
+from lropt_dsl.counterpart.tolerance import NOISE
 from lropt_dsl.counterpart.translate import Survey, Translator
 from lropt_dsl.counterpart.vertices import critical_points
 from lropt_dsl.counterpart.worst_result import WorstCase
@@ -28,9 +32,15 @@ from lropt_dsl.solvers.solver import solve
 
 
 def worst_case(
-    expression: cp.Expression, signs: dict[Any, int], sets: Regions | None = None
+    expression: cp.Expression,
+    signs: dict[Any, int],
+    sets: Regions | None = None,
+    bound: bool = False,
 ) -> WorstCase:
-    """Maximize each entry over `sets`, or the current ones. `signs` are those of variables."""
+    """Maximize each entry over `sets`, or the current ones. `signs` are those of variables.
+
+    With `bound`, a sum of maxima that is too large to search gets a safe bound instead.
+    """
     survey = Survey()
     survey(expression)
     values = {parameter: dense(parameter) for parameter in survey.parameters}
@@ -46,16 +56,25 @@ def worst_case(
     regions = {u: (sets[u] if sets else u.region()).concrete() for u in survey.uncertain}
     fixed, search = substituted(expression, values), _Search(regions)
     if any(isinstance(region, Wasserstein) for region in regions.values()):
-        return WorstCase(_least_bound(fixed, regions), {})  # The worst is a distribution.
-    worst, points = search.expression(fixed)
+        return WorstCase(_least_bound(fixed, regions, bound), {})  # The worst is a distribution.
+    try:
+        worst, points = search.expression(fixed)
+    except maxima.TooManyPiecesError as error:
+        if bound:
+            return WorstCase(_least_bound(fixed, regions, bound), {})
+        remedy = "Ask for the worst case of its terms one by one, or use evaluate()."
+        raise RobustRuleError(error.expression, error.reason, remedy) from None
+    if np.isposinf(worst).any() and survey.variables:
+        with suppress(RobustRuleError):
+            worst, points = search.denoised(expression, values) or (worst, points)
     found = {u: points[:, at].reshape(expression.shape + u.shape) for u, at in search.at.items()}
     return WorstCase(worst.reshape(expression.shape)[()], found)
 
 
-def _least_bound(expression: cp.Expression, regions: dict[Any, Any]) -> Any:
+def _least_bound(expression: cp.Expression, regions: dict[Any, Any], approximate: bool) -> Any:
     bound = cp.Variable(expression.shape)
     model = Model(cp.Minimize(cp.sum(bound)), [expression <= bound])
-    solve(Counterpart(model, {u: regions[u] for u in model.uncertain}, {}, False).problem, {})
+    solve(Counterpart(model, {u: regions[u] for u in model.uncertain}, {}, approximate).problem, {})
     return np.full(bound.shape, np.inf)[()] if bound.value is None else bound.value[()]
 
 
@@ -82,6 +101,24 @@ class _Search:
             candidates[-1][1][:, self.at[u]] = point
         return best(candidates)
 
+    def denoised(self, expression: Any, values: dict[Any, Any]) -> tuple[Array, Array] | None:
+        """Over an unbounded set, a solver's 1e-10 for a zero would be infinite."""
+        forms = Translator(Survey(), {}, {})
+        form, self.space = forms(expression), forms.space
+        form, parent = maxima.pieces_of(form, self.space, maxima.PIECES)
+        if self.space.nonlinear(form).any():
+            return None
+        point = Point(Evaluator(self.space), Instances({}, 1), values)
+        plan, numbers = point.evaluator.plan(form), point.coefficients(form)[0]
+        noise = NOISE / 10 * (point.sizes(form)[0] + point.sizes(form, 1e-2)[0])
+        numbers = numbers * ((abs(numbers) > noise) | (plan.symbol == 0))
+        return self._largest(Form.of(form.size, plan.row, numbers, plan.symbol), parent)
+
+    def _largest(self, pieces: Form, parent: Array) -> tuple[Array, Array]:
+        values, points = self.rows(pieces)
+        last = np.lexsort((values, parent))[np.bincount(parent).cumsum() - 1]
+        return values[last], points[last]
+
     def rows(self, form: Form) -> tuple[Array, Array]:
         check_dense(form.size, self.size)
         form = form.combined()
@@ -89,10 +126,7 @@ class _Search:
         if (split := maxima.separate(form, terms, self.space, self.regions)) is not None:
             return self._added(*split)
         if maxima.convex_maxima(terms).any():
-            pieces, parent = maxima.branch(form, terms, self.space)
-            values, points = self.rows(pieces)
-            last = np.lexsort((values, parent))[np.bincount(parent).cumsum() - 1]
-            return values[last], points[last]
+            return self._largest(*maxima.branch(form, terms, self.space))
         check_curvature(terms, self.space)
         values, points = self._affine(form.only(terms.of_entry < 0), self.regions)
         convex = np.unique(terms.row[terms.curvature > 0])

@@ -76,7 +76,7 @@ class Learner:
             live[u] = list(shape.arrays(first))
         counterpart = Counterpart(self.scorer.model, regions, live, self.approximate)
         layer = Layer(counterpart, first, self.options.backend)
-        units = Units(self.scorer, example.samples)
+        units = Units(self.scorer, example.samples, self.options.goal)
         return Objective(shapes, layer, self.scorer, units, self.options.goal)
 
     def _descend(self, objective: Objective, rng: np.random.Generator) -> list[Step]:

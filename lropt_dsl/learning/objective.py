@@ -9,7 +9,7 @@ import torch
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.counterpart.numeric import Point
-from lropt_dsl.counterpart.scoring import Scorer, Trial, spreads, summary, tail_weights
+from lropt_dsl.counterpart.scoring import Scorer, Trial, tail_weights
 from lropt_dsl.learning.algebra import Tensors, tensor
 from lropt_dsl.learning.layer import Layer
 from lropt_dsl.learning.shapes import Shape
@@ -21,9 +21,9 @@ NO_RISK = -3.0  # Where a piece that cannot be violated counts, in standard devi
 class Units:
     """Each row's spread under the uncertainty, which puts rows of any units on one scale."""
 
-    def __init__(self, scorer: Scorer, samples: Mapping[Any, Array]) -> None:
-        self.scorer = scorer
-        self.level, self.probe = summary(samples)
+    def __init__(self, scorer: Scorer, samples: Mapping[Any, Array], goal: Goal) -> None:
+        self.scorer, self.shared = scorer, goal.as_written
+        self.probe = scorer.probe(samples)
         self.rows: Any = None
 
     def observe(self, point: Point) -> Array:
@@ -31,12 +31,13 @@ class Units:
 
         A piece that does not move cannot be violated. If it is tight, it would pin the CVaR at 0.
         """
-        probed = point.values(self.scorer.pieces, self.probe)
-        spread = spreads(probed)
-        moved = spread > self.scorer.tolerances(point, self.level, probed)
+        spread, tolerances = self.probe(point)
+        moved = spread > tolerances
         typical = (spread * moved).sum(axis=0) / np.maximum(moved.sum(axis=0), 1)
         rows = np.zeros(self.scorer.rows)
         np.maximum.at(rows, self.scorer.parent, typical)
+        if self.shared:
+            rows[:] = rows.max()
         # A row that has not moved yet takes its first spread as soon as it has one.
         old = np.full(len(rows), np.inf) if self.rows is None else self.rows
         followed = np.where(np.isinf(old), rows, np.maximum(0.8 * old + 0.2 * rows, rows / 2))

@@ -65,4 +65,5 @@ class Options:
         """If a certificate sets the final size, training aims at violation eta, not CVaR at eta."""
         certified = min(CVAR_TO_VIOLATION * self.eta, (1 + self.eta) / 2)
         level = self.eta if self.beta is None else certified
-        return Goal(self.objective == "realized", self.risk_weight, self.eta, level, self.kappa)
+        realized = self.objective == "realized"
+        return Goal(realized, self.risk_weight, self.eta, level, self.kappa, self.beta is None)

@@ -14,7 +14,8 @@ class TrainResult:
     """What was learned, what it guarantees, and what it gained.
 
     Attributes:
-        objective: The installed set's objective, averaged over instances.
+        objective: The installed set's objective, averaged over the instances, or over 400 drawn
+            at random if there are more.
         standard_objective: The same for the standard shape under the same guarantee, or NaN if
             that shape cannot meet it.
         learned: Whether a learned shape was installed, rather than the standard one.

@@ -27,6 +27,7 @@ class Goal:
     eta: float = 0.05
     level: float = 0.05  # Of the constraint's CVaR.
     kappa: float = 0.0
+    as_written: bool = False  # Whether rows keep their own units in the CVaR, rather than spreads.
 
 
 @dataclass(frozen=True)

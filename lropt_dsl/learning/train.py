@@ -1,6 +1,8 @@
 """`train()` from end to end: fit, learn, choose, certify. It changes nothing in the model."""
 
+import sys
 import time
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -38,7 +40,8 @@ class Training:
         self.cheap = self.history.instances <= 4 * SOLVES  # Otherwise each row costs a solve.
         most = HELD_OUT if self.cheap else PAIRED_HELD_OUT
         eta, beta, holdout = options.eta, options.beta, options.holdout
-        self.split = split_rows(self.history.count, eta, beta, holdout, most, self.rng)
+        spent = np.any([u.spent() for u in model.uncertain], axis=0)
+        self.split = split_rows(spent, eta, beta, holdout, most, self.rng)
         self.seen = np.concatenate([self.split.training, self.split.validation])
         self.trial = self._trial(self.seen[: 2 * HELD_OUT])
         self.steps: list[Any] = []
@@ -72,13 +75,17 @@ class Training:
                 refitted = self._standard(self.seen)  # The validation rows are free again.
                 chosen, standard = refitted if chosen is standard else chosen, refitted
         held = self.history.pairs(split.certificate, self.rng) if len(split.certificate) else None
+        learned = chosen is not standard
+        if held is None:  # The promise is then about every row and every instance.
+            whole = self.history.trial(self.seen, sys.maxsize, sys.maxsize, self.rng)
+            chosen, standard = chosen.on(whole), standard.on(whole)
         size, certificate = self._size(chosen, held)
-        objective = standard_objective = self.model.sense * chosen(size).cost
+        objective = standard_objective = self._objective(chosen, size)
         standard_sets = resized(chosen.sets, size)
-        if chosen is not standard:
+        if learned:
             try:  # For the report alone: the choice was made before the held-out rows were seen.
                 other = self._size(standard, held)[0]
-                standard_objective = self.model.sense * standard(other).cost
+                standard_objective = self._objective(standard, other)
                 standard_sets = resized(standard.sets, other)
             except TrainingError:
                 standard_objective, standard_sets = np.nan, {}
@@ -90,7 +97,7 @@ class Training:
         result = TrainResult(
             float(objective),
             float(standard_objective),
-            chosen is not standard,
+            learned,
             reason,
             sets,
             dict(standard_sets),
@@ -102,6 +109,17 @@ class Training:
             certificate,
         )
         return result, chosen.batch
+
+    def _objective(self, curve: Curve, size: float) -> float:
+        """The objective to report, over more instances than a search can afford."""
+        sampled = (
+            curve.trial.instances.count < self.history.family.count and not self.history.paired
+        )
+        return self.model.sense * (curve.on(self._wide) if sampled else curve)(size).cost
+
+    @cached_property
+    def _wide(self) -> Trial:
+        return self.history.trial(self.seen[:5000], PAIRED_SOLVES, PAIRED_SOLVES, self.rng)
 
     def _check_solvable(self, curve: Curve) -> None:
         outcome = curve(curve.size_for_violation(self.options.eta, 0.5))
@@ -133,11 +151,12 @@ class Training:
             key=lambda s: (np.isnan(curve(s).cost), abs(curve(s).violation - self.options.eta)),
         )
         solutions = curve.solutions(size)
-        solved, units = np.flatnonzero(solutions.solved), Units(self.scorer, self.trial.samples)
+        solved, trial = np.flatnonzero(solutions.solved), curve.trial
+        units = Units(self.scorer, trial.samples, self.options.goal)
         if not len(solved):
             raise TrainingError("The learned set has no solution at any size. Pass learn='size'.")
         units.observe(
-            self.scorer.point(self.trial.instances.take(solved), solutions.take(solved).decisions)
+            self.scorer.point(trial.instances.take(solved), solutions.take(solved).decisions)
         )
         curve.measure_risk(units.rows)
         return curve.size_for_risk(0.05 if self.options.beta else 1e-4)

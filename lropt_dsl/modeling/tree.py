@@ -78,10 +78,11 @@ def substituted(root: Any, values: Mapping[Any, Any]) -> Any:
     def rewrite(node: Any, args: list[Any]) -> Any:
         if id(node) in replacements:
             return replacements[id(node)]
+        is_quadratic = isinstance(node, cp.QuadForm) and args[1] is not node.args[1]
+        if is_quadratic and isinstance(args[1], cp.Constant):
+            args[1] = cp.Constant((dense(args[1]) + dense(args[1]).T) / 2)  # As CVXPY needs it.
         new = rebuilt(node, args)
-        if new is not node and isinstance(
-            new, RiskMeasure
-        ):  # It is no longer one if nothing random is left.
+        if new is not node and isinstance(new, RiskMeasure):  # Perhaps nothing random is left.
             new = cvar(args[0], new.eta) if isinstance(new, CVaR) else expectation(args[0])
         constant = all(isinstance(arg, cp.Constant) for arg in args) and not hidden(node)
         if new is node or not constant or not isinstance(new, Atom):

@@ -13,6 +13,7 @@ from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.data import Observations, check_paired, read, read_shape
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.norm_ball import Ellipsoidal
+from lropt_dsl.sets.scenarios import among, flat_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,6 +137,22 @@ class UncertainParameter(cp.Parameter):
         origin = Origin(self.observations, self.declared, unseen)
         return self.declared.fit(self.shape, sample)._with(origin=origin)
 
+    def spent(self) -> Array:
+        """Which rows of the data went into the set as declared, and so cannot be held out."""
+        assert self.observations is not None
+        rows = self.observations.flat
+        spent = np.zeros(len(rows), dtype=bool)
+        for each in self.declared.components():
+            source = each.origin and each.origin.observations
+            if source and np.array_equal(source.values, self.observations.values):
+                spent |= np.bincount(each.origin.unseen, minlength=len(rows)) == 0
+            if (points := each.arrays().get("points", each.arrays().get("centers"))) is not None:
+                # A value that recurs is one of a few that are known, rather than a copied row.
+                equal = np.flatnonzero(among(rows, flat_rows(points)))
+                _, first, counts = np.unique(rows[equal], True, return_counts=True, axis=0)
+                spent[equal[first[counts == 1]]] = True
+        return spent
+
     def calibrate(self, alpha: float = 0.05, seed: int = 0) -> UncertaintySet:
         """Size the set to contain a new observation with probability at least `1 - alpha`.
 
@@ -161,7 +178,7 @@ class UncertainParameter(cp.Parameter):
         origin = None if current is None else current.origin
         unseen = origin.unseen if origin and origin.observations is self.observations else ()
         if current is None or conformal_rank(len(unseen), alpha) > len(unseen):
-            rows = calibration_split(count, alpha, self.declared.omits_shape, seed)[0]
+            rows = calibration_split(self.spent(), alpha, self.declared.omits_shape, seed)[0]
             current = self.fitted(rows, seed)
         elif not _has_size(current):
             current = self.fitted(np.setdiff1d(np.arange(count), np.asarray(unseen)), seed)

@@ -118,7 +118,12 @@ class Combination(UncertaintySet):
                 f"The set splits into {count:,} convex parts, past the limit of {PARTS:,}. "
                 "Combine fewer unions, or use fewer balls or scenarios."
             )
-        return [self._with(members=members) for members in product(*each)] if count > 1 else [self]
+        if all(own == [member] for own, member in zip(each, self.members, strict=True)):
+            return [self]
+        return [self._with(members=members) for members in product(*each)]
+
+    def components(self) -> list[UncertaintySet]:
+        return [self, *(each for member in self.members for each in member.components())]
 
     def _member_scores(self, points: Array) -> list[Array]:
         return [
@@ -203,6 +208,8 @@ class Intersection(Combination):
         concrete = self.concrete()
         if vars(concrete).get("_checked"):
             return
+        if (points := concrete.finite_points()) is not None and not len(points):
+            raise self._empty()
         concrete._check_parts()
         balls = [member for member in concrete.members if isinstance(member, Ball)]
         # A ball's center inside the others saves a solve.
@@ -260,7 +267,7 @@ class Intersection(Combination):
         parts = self.parts()
         if len(parts) > 1:
             return _stacked([part.vertices(limit) for part in parts if part._conic.is_inhabited()])
-        return vertices_of(self._conic, limit)
+        return vertices_of(parts[0]._conic, limit)
 
     def middle(self) -> Array:
         center = self.members[self.sized[0]].middle() if self.sized else None

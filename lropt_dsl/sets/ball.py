@@ -143,6 +143,11 @@ class Ball(UncertaintySet):
         return directions.dot(self.center, constraints), slopes
 
     def level(self, directions: Directions, constraints: Constraints) -> cp.Expression:
+        # On a flat set, terms cancel. Copies leave that to the solver, which allows for rounding.
+        if not (self._map.diagonal and len(self._map.row) == directions.dimension):
+            copies = cp.Variable(len(directions.row))
+            constraints.append(copies == directions.entries.expression())
+            directions = replace(directions, entries=Affine.of(copies))
         offset, slopes = self.standardized(directions, constraints)
         if len(slopes.row):
             constraints.append(slopes.entries.expression() == 0)

@@ -192,6 +192,10 @@ class UncertaintySet:
         """The constraints that put a flat point in the set. For convex sets only."""
         raise NotImplementedError
 
+    def components(self) -> list["UncertaintySet"]:
+        """This set, and all those that it is made of."""
+        return [self]
+
     def parts(self) -> list["UncertaintySet"]:
         """Convex sets whose union is the set."""
         return [self]
@@ -225,14 +229,14 @@ class UncertaintySet:
         """Refuse a set that is empty at its parameters' current values."""
 
     def _check_by_solving(self) -> None:
-        concrete = self.concrete()
-        if not vars(concrete).get("_inhabited"):
-            if not any(part._conic.is_inhabited() for part in concrete.parts()):
-                raise EmptySetError(
-                    f"{self!r} is empty, so its constraints would hold for any decision. "
-                    "Loosen the conditions that contradict each other."
-                )
-            concrete._set(_inhabited=True)
+        if not any(part._conic.is_inhabited() for part in self.concrete().parts()):
+            raise self._empty()
+
+    def _empty(self) -> EmptySetError:
+        return EmptySetError(
+            f"{self!r} is empty, so its constraints would hold for any decision. Loosen the "
+            "conditions that contradict each other."
+        )
 
     # Geometry, in numbers. These take flat points, and need a concrete set.
 

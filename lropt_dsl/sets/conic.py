@@ -1,6 +1,7 @@
 """Any set of DCP constraints as a cone program, and its support function by duality."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import groupby
 from types import SimpleNamespace
 from typing import Any
@@ -93,9 +94,14 @@ class ConicForm:
                 raise unanswered()
         return values, points
 
+    @cached_property
+    def inner(self) -> Array:
+        """A point well inside the set, or NaN if it is empty."""
+        return self.maximize(np.zeros((1, self.dimension)))[1][0]
+
     def is_inhabited(self) -> bool:
         """Whether the set has a point."""
-        return bool(self.maximize(np.zeros((1, self.dimension)))[0][0] > -np.inf)
+        return not np.isnan(self.inner[0])
 
 
 def in_cones(columns: cp.Expression, cones: Any, dual: bool) -> Constraints:

@@ -68,9 +68,11 @@ class ConvexSet(UncertaintySet):
     def includes(self, points: Array) -> Array:
         if self.definition.comparisons is None:
             return super().includes(points)
-        inside = np.ones(len(points), dtype=bool)
+        inside, shape = np.ones(len(points), dtype=bool), self.definition.point.shape
         for comparison in self.definition.comparisons:
-            inside &= holds(comparison, points.reshape(-1, *self.definition.point.shape))
+            inside &= holds(
+                comparison, points.reshape(-1, *shape), self._conic.inner.reshape(shape)
+            )
         return inside
 
     def vertices(self, limit: int) -> Array | None:

@@ -12,21 +12,27 @@ ENTRYWISE = (Elementwise, cp.AddExpression, NegExpression, cp.multiply, DivExpre
 ORDERS = {cp.norm1: 1, cp.norm_inf: np.inf}
 
 
-def holds(comparison: cp.Constraint, points: Array) -> Array:
-    """Whether each point satisfies an inequality or an equality, to within rounding."""
+def holds(comparison: cp.Constraint, points: Array, inner: Array) -> Array:
+    """Whether each point satisfies a comparison, to within rounding. `inner` is one that does."""
     with np.errstate(all="ignore"):
-        sides = [_padded(_values(side, points), comparison.ndim) for side in comparison.args]
-        shape = (len(points), *comparison.shape)
-        a, b = (
-            np.broadcast_to(side, shape).reshape(len(points), comparison.size) for side in sides
-        )
+        a, b = _sides(comparison, points)
         excess = abs(a - b) if isinstance(comparison, Equality) else a - b
         inside = (excess <= 0).all(axis=1)
         slack = 1e-7 * np.minimum(abs(a[~inside]), abs(b[~inside]))
+        if not isinstance(comparison, Equality):  # An offset on both sides is no size.
+            room = abs(np.subtract(*_sides(comparison, inner[None])))
+            slack = np.fmin(slack, 1e-6 * room + slack / 100)
         entries = tuple(range(1, points.ndim))
         sizes = np.maximum(points.max(axis=entries), -points.min(axis=entries))
         inside[~inside] = (excess[~inside] <= slack + 1e-9 * sizes[~inside, None]).all(axis=1)
     return inside
+
+
+def _sides(comparison: cp.Constraint, points: Array) -> list[Array]:
+    """Both sides, with a flat row for each point."""
+    sides = (_padded(_values(side, points), comparison.ndim) for side in comparison.args)
+    shape = (len(points), *comparison.shape)
+    return [np.broadcast_to(side, shape).reshape(len(points), comparison.size) for side in sides]
 
 
 def _values(node: Any, points: Array) -> Array:

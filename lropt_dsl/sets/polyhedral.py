@@ -100,12 +100,12 @@ class Polyhedral(UncertaintySet):
     @cached_property
     def _center(self) -> Array:
         self.check()
-        # Two directions show if it is bounded, and the solver's answer for none is an inner point.
+        # Two directions show if it is bounded. Only a flat or thin set needs all its extremes.
         rows, units = self._rows[: self.inequalities], self._units
         inward = -(1 / np.maximum(abs(rows) @ (1 / units), 1e-300)) @ rows
         oblique = np.cos(np.arange(len(units))) * units
-        values, points = self.maximize(np.array([0 * units, inward, oblique]))
-        inner, bounds = points[0], self._bounds[: self.inequalities]
+        values = self.maximize(np.array([inward, oblique]))[0]
+        inner, bounds = self._conic.inner, self._bounds[: self.inequalities]
         roomy = bounds - rows @ inner > 1e-5 * (abs(rows) @ (abs(inner) + 1 / units))
         if not (np.isfinite(values).all() and roomy.all()):
             inner = super().middle()
@@ -175,9 +175,11 @@ class Polyhedral(UncertaintySet):
         farthest = max(points.max(initial=0), -points.min(initial=0)) * self._units.max()
         top, most = excess[np.arange(len(points)), worst], farthest * (sizes @ (2e-7 / self._units))
         inside, near = top <= 0, (top > 0) & (top <= most[worst])
-        close = abs(points[near])
-        reach = (close * self._units).max(axis=1, keepdims=True) / self._units
-        inside[near] = (excess[near] <= (1e-7 * close + 1e-9 * reach) @ sizes.T).all(axis=1)
+        if near.any():
+            close = points[near]
+            reach = abs(close * self._units).max(axis=1, keepdims=True) / self._units
+            steps = np.fmin(abs(close), abs(close - self._conic.inner))  # An offset is no size.
+            inside[near] = (excess[near] <= (1e-7 * steps + 1e-9 * reach) @ sizes.T).all(axis=1)
         return inside
 
     @cached_property

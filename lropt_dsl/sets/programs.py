@@ -35,7 +35,16 @@ def includes(convex: Any, points: Array) -> Array:
     """Whether each point's distance to the set is within the solver's accuracy."""
     point, target = cp.Variable(convex.dimension), cp.Parameter(convex.dimension)
     problem = cp.Problem(cp.Minimize(cp.norm_inf(point - target)), convex.membership(point))
-    return _each(problem, target, points) <= 1e-7 * (0.1 + abs(points).max(axis=1))
+    inner = np.nan_to_num(convex._conic.inner)
+    slack = 1e-7 * abs(points - inner).max(axis=1) + 1e-9 * abs(points).max(axis=1)
+    return _each(problem, target, points) <= slack + 1e-7 * _width(convex)
+
+
+def _width(convex: Any) -> float:
+    """Roughly how far the set extends, or 0.1 if that is zero or infinite."""
+    oblique = np.cos(np.arange(convex.dimension)) / convex.dimension
+    width = convex._conic.maximize(np.array([oblique, -oblique]))[0].sum()
+    return float(width) if 0 < width < np.inf else 0.1
 
 
 def scores(vanished: Any, convex: Any, points: Array) -> Array:
@@ -45,7 +54,7 @@ def scores(vanished: Any, convex: Any, points: Array) -> Array:
     moving = {
         name: low[name] + factor * (high[name] - low[name])
         for name in high
-        if low[name] is not high[name]
+        if low[name] is not high[name] and not np.array_equal(low[name], high[name])
     }
     problem = cp.Problem(cp.Minimize(factor), convex.replace(moving).membership(target))
     return _each(problem, target, points)

@@ -84,17 +84,21 @@ class Scenarios(UncertaintySet):
         raise DataError("A finite list covers no new rows at any size. Use UnionOfBalls.")
 
     def includes(self, points: Array) -> Array:
-        from scipy.spatial import KDTree
+        return among(points, flat_rows(self.points))
 
-        own = flat_rows(self.points)
-        units = np.maximum(abs(own).max(axis=0), 1e-100)
-        # One projection rules out nearly every point, where a tree in many dimensions is slow.
-        weights = (2 + np.cos(np.arange(len(units)))) / (3 * len(units)) / units
-        keys, wanted = np.sort(own @ weights), points @ weights
-        near = keys.searchsorted(wanted - 2e-9) < keys.searchsorted(wanted + 2e-9)
-        if near.any():
-            near[near] = KDTree(own / units).query(points[near] / units, p=np.inf)[0] <= 1e-9
-        return near
+
+def among(points: Array, own: Array) -> Array:
+    """Whether each point is a row of `own`, to within rounding."""
+    from scipy.spatial import KDTree
+
+    units = np.maximum(abs(own).max(axis=0), 1e-100)
+    # One projection rules out nearly every point, where a tree in many dimensions is slow.
+    weights = (2 + np.cos(np.arange(len(units)))) / (3 * len(units)) / units
+    keys, wanted = np.sort(own @ weights), points @ weights
+    near = keys.searchsorted(wanted - 2e-9) < keys.searchsorted(wanted + 2e-9)
+    if near.any():
+        near[near] = KDTree(own / units).query(points[near] / units, p=np.inf)[0] <= 1e-9
+    return near
 
 
 def flat_rows(points: Any) -> Array:

@@ -2,6 +2,7 @@
 
 from typing import Any, NoReturn
 
+import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array, Shape, number, whole
@@ -56,6 +57,8 @@ class Wasserstein(UncertaintySet):
             raise DataError(f"order must be 1, 2 or np.inf; got {order!r}.")
         if support is not None and (not isinstance(support, UncertaintySet) or support.contexts):
             raise DataError("support must be a convex set, such as Box.from_bounds(0, 1).")
+        if support and any(isinstance(array, cp.Expression) for array in support.arrays().values()):
+            raise DataError("support has a parameter, but must hold the data. Give it numbers.")
         norm = NormBall(p, radius=radius)
         self._set(points=None, weights=None, radius=norm.radius, order=order, norm=norm)
         self._set(clusters=None if clusters is None else whole(clusters, "clusters"))
@@ -110,6 +113,9 @@ class Wasserstein(UncertaintySet):
 
     def check(self) -> None:
         self._ball().check()
+
+    def components(self) -> list[UncertaintySet]:
+        return [self, *(self.support_set.components() if self.support_set else ())]
 
     def _ball(self) -> NormBall:
         return self.norm._with(radius=self.radius)

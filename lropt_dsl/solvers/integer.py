@@ -1,5 +1,6 @@
 """Mixed-integer programs, handed to HiGHS or SCIP in units that suit them."""
 
+from dataclasses import replace
 from typing import Any
 
 import cvxpy as cp
@@ -24,22 +25,33 @@ def solve_integer(
     """The solver's raw result. `run(data, options)` calls it, with defaults for its options."""
     whole, (height, width) = integer_columns(data), pattern.shape
     scaling = Scaling(np.ones(height), np.ones(width), 1.0)
-    if not is_comfortable(pattern, numbers):
+    if pattern.cones.soc or not is_comfortable(pattern, numbers):
         scaling = equilibrated(pattern, numbers, whole)
-    own = scaling.applied(pattern, numbers)
-    scaled = {"A": pattern.matrix(own.A).tocsc(), "b": own.b, "c": own.q}
-    for key in ("lower_bounds", "upper_bounds", "init_value"):
-        if data.get(key) is not None:
-            scaled[key] = data[key] / scaling.columns
-    for options in (EXACT[name], EXACT[name] | STRICT[name]):
+    # SCIP's tolerance on a cone is on its squares, so cones are given in finer units.
+    conic = np.arange(height) >= pattern.cones.zero + pattern.cones.nonneg
+    for options, finer in ((EXACT[name], 32.0), (EXACT[name] | STRICT[name], 128.0)):
+        own = replace(scaling, rows=scaling.rows * finer**conic).applied(pattern, numbers)
+        scaled = {"A": pattern.matrix(own.A).tocsc(), "b": own.b, "c": own.q}
+        for key in ("lower_bounds", "upper_bounds", "init_value"):
+            if data.get(key) is not None:
+                scaled[key] = data[key] / scaling.columns
         raw = run(data | scaled, options)
         x = integer_solution(raw, scaling.columns)
-        if x is None or _survives_rounding(pattern, numbers, x, whole):
+        if x is None or (
+            _survives_rounding(pattern, numbers, x, whole)
+            and _is_in_cones(pattern, scaling.rows * numbers.measured_from(x, pattern).b)
+        ):
             return raw
     raise SolveError(
-        "The solver's answer relies on an integer variable being very slightly fractional, which "
-        "a large coefficient magnifies. Make big-M constants as small as the model allows."
+        "The solver's answer relies on an integer variable being very slightly fractional, or on "
+        "a cone's tolerance. Make big-M constants as small as the model allows."
     )
+
+
+def _is_in_cones(pattern: Pattern, slack: Array) -> bool:
+    start = pattern.cones.zero + pattern.cones.nonneg
+    cones = np.split(slack[start:], np.cumsum(pattern.cones.soc, dtype=int))[:-1]
+    return all(np.linalg.norm(cone[1:]) - cone[0] <= 3e-6 * max(1, cone[0]) for cone in cones)
 
 
 def _survives_rounding(pattern: Pattern, numbers: Numbers, x: Array, whole: Array) -> bool:

@@ -118,9 +118,11 @@ def logarithms(
     width = pattern.shape[1]
     row, column, size = groups[pattern.row], pattern.column, abs(numbers.A)
     # Rounding noise says nothing about units. Nor does a bound, which may be very loose.
-    real = size > 1e-13 * np.minimum(_largest(row, size)[row], _largest(column, size)[column])
-    row, column, size = row[real], column[real], size[real]
     offsets = _largest(groups, abs(numbers.b))
+    share = size / (_largest(column, size)[column] + 1e-300)
+    residue = (_largest(row, share)[row] < 2e-15) & (offsets[row] <= 2e-15 * offsets.max(initial=0))
+    real = ~residue & ((share > 1e-13) | (size > 1e-13 * _largest(row, size)[row]))
+    row, column, size = row[real], column[real], size[real]
     lengths, constant = np.bincount(row, minlength=len(offsets)), np.zeros(len(offsets), dtype=bool)
     if links is not None:
         constant[links.labels] = (lengths[links.labels] == 0) & (offsets[links.labels] > 0)

@@ -1,7 +1,9 @@
 """A problem's learned state: its sets, where they came from, and their certificate."""
 
+import copy
 import os
 from hashlib import sha256
+from math import isclose
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from lropt_dsl.errors import DataError, ModelError, abbreviate
 from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.uncertain import Origin, UncertainParameter
 from lropt_dsl.sets.base import UncertaintySet
+from lropt_dsl.sets.contextual import Contextual
 from lropt_dsl.storage import archive
 from lropt_dsl.storage.fingerprint import Fingerprint
 from lropt_dsl.storage.sets import Entry, decode, encode
@@ -25,7 +28,7 @@ MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeE
 def save(path: Any, roots: list[Any], guarantee: Guarantee | None) -> None:
     """Write the state of the problem whose objective and constraints are `roots`."""
     path, model = _path(path), Fingerprint(roots)
-    uncertain = [_entry(u) for u in model.leaves if isinstance(u, UncertainParameter)]
+    uncertain = [_entry(u, model) for u in model.leaves if isinstance(u, UncertainParameter)]
     tree: dict[str, Any] = {
         "model": model.state,
         "columns": [_columns(leaf) for leaf in model.leaves],
@@ -49,7 +52,9 @@ def load(path: Any, roots: list[Any]) -> tuple[dict[Any, Any], Certificate | Non
         _check_model(tree, model, roots)
         uncertain = [u for u in model.leaves if isinstance(u, UncertainParameter)]
         _check_order(uncertain, tree["uncertain"])
-        sets = {u: _set(u, entry) for u, entry in zip(uncertain, tree["uncertain"], strict=True)}
+        sets = {
+            u: _set(u, entry, model) for u, entry in zip(uncertain, tree["uncertain"], strict=True)
+        }
         return sets, *_certificate(tree["certificate"], model)
     except ModelError as error:
         raise ModelError(
@@ -123,21 +128,55 @@ def _family(model: Fingerprint) -> str | None:
     return sha256(b"".join(rows)).hexdigest() if unpaired else None
 
 
-def _entry(u: UncertainParameter) -> Entry:
+def _contexts(region: UncertaintySet, model: Fingerprint) -> list[int | None]:
+    """Which of the model's leaves each of a set's contexts is, if any."""
+    places = {leaf: place for place, leaf in enumerate(model.leaves)}
+    return [places.get(z) for z in region.contexts]
+
+
+def _draws(region: UncertaintySet) -> list[Entry]:
+    """What each of the user's samplers draws afresh for the first row of its context."""
+    entries = []
+    for each in region.components():
+        if isinstance(each, Contextual) and getattr(each.declared, "sampler", None):
+            row = np.ascontiguousarray(each.context.data[:1].reshape(1, -1), dtype="<f8")
+            draws = copy.copy(each.model)(row)["centers"]  # A copy remembers no draws.
+            entries.append({"row": sha256(row.data).hexdigest(), "sum": float(abs(draws).sum())})
+    return entries
+
+
+def _differ(first: list[Entry], second: list[Entry]) -> bool:
+    pairs = zip(first, second, strict=True)
+    return any(
+        a["row"] == b["row"] and not isclose(a["sum"], b["sum"], rel_tol=1e-4) for a, b in pairs
+    )
+
+
+def _entry(u: UncertainParameter, model: Fingerprint) -> Entry:
     region, origin = u.uncertainty_set, None
     if u.observations and region.origin and region.origin.observations is u.observations:
         origin = {"data": _digest(u, region), "unseen": region.origin.unseen}
-    contexts = [_columns(z) for z in region.contexts]
-    return {"set": encode(region), "origin": origin, "context_columns": contexts}
+    if _differ(draws := _draws(region), _draws(region)):
+        raise DataError(
+            f"The sampler of {u.name()} gives new draws on every call, so a file could not bring "
+            "its regions back. Draw only from its argument rng, or use lr.torch_sampler."
+        )
+    entry = {"set": encode(region), "origin": origin, "draws": draws}
+    columns = [_columns(z) for z in region.contexts]
+    return entry | {"context_columns": columns, "context_leaves": _contexts(region, model)}
 
 
-def _set(u: UncertainParameter, entry: Entry) -> UncertaintySet:
+def _set(u: UncertainParameter, entry: Entry, model: Fingerprint) -> UncertaintySet:
     try:
         region = decode(entry["set"], u.declared, u.shape)
     except ModelError as error:
         raise ModelError(f"for {u.name()}, {error}") from None
     for z, columns in zip(region.contexts, entry["context_columns"], strict=True):
         _check_columns(z, columns)
+    if _contexts(region, model) != entry["context_leaves"]:
+        raise ModelError(f"the set of {u.name()} had another context")
+    if _differ(_draws(region), entry["draws"]):
+        raise ModelError(f"the sampler of {u.name()} gave other draws")
     if entry["origin"] is None or u.observations is None:
         return region._with(origin=None)
     unseen = np.zeros(0, dtype=int)  # Of other data, no row is known to be unseen.
