@@ -55,6 +55,14 @@ def kinds(rows):
         z = cp.Variable(d)
         return [u == mean + root @ z, cp.norm(z) <= 1]
 
+    def larger(a, r):
+        b = cp.multiply(widths, a)
+        return mean @ a + r * cp.maximum(cp.norm(b), 0.4 * cp.norm1(b)), []
+
+    def either(u):
+        z, share = cp.Variable(d), cp.Variable()
+        return [cp.norm((u - mean) / widths - z) <= share, cp.abs(z) <= 0.4 * (1 - share)]
+
     def mahalanobis(v):
         return np.linalg.norm((v - mean) @ np.linalg.inv(root).T, axis=1)
 
@@ -106,6 +114,18 @@ def kinds(rows):
             cut,
             lambda u: [*ellipsoid(u), cp.abs(u - mean) <= 0.5 * widths],
             lambda v: np.maximum(mahalanobis(v), 2 * axes(np.inf)(v)),
+        ),
+        "union": Kind(
+            lr.Ellipsoidal(mean, widths, 1) | lr.Box(mean, widths, 0.4),
+            larger,
+            either,
+            lambda v: np.minimum(axes(2)(v), axes(np.inf)(v) / 0.4),
+        ),
+        "sum": Kind(
+            lr.Ellipsoidal(0, widths, 1) + bounds,
+            lambda a, r: (norm(2)(a, r)[0] + 0.5 * widths @ cp.abs(a), []),
+            lambda u: [cp.abs(w := cp.Variable(d)) <= 0.5 * widths, *ball(2)(u - w)],
+            lambda v: np.linalg.norm(np.maximum(abs(v - mean) / widths - 0.5, 0), axis=1),
         ),
         "wasserstein": Kind(
             lr.Wasserstein(0.1), lambda a, r: (mean @ a + 0.1 * r * cp.norm(a), [])

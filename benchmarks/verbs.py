@@ -9,7 +9,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from itertools import cycle
+from itertools import chain, cycle
 from pathlib import Path
 
 import cvxpy as cp
@@ -25,9 +25,9 @@ CLARABEL = {"solver": cp.CLARABEL, "direct_solve_method": "qdldl"}
 
 
 def least(function):
-    """The least time of up to 15 calls, within about a quarter of a second."""
+    """The least time of 3 to 15 calls, or of 2 if they take over a second."""
     first = seconds(function, 1)
-    return min(first, seconds(function, int(min(14, 0.25 / first)))) if first < 0.25 else first
+    return min(first, seconds(function, int(np.clip(0.25 / first, 1 + (first < 1), 14))))
 
 
 def ours(declared, rows):
@@ -100,8 +100,12 @@ def solving(kind, rows):
         yield "pareto", lambda: problem.pareto({u: rows}, sizes), curve
     if kind.membership:
         yield "worst_case", lambda: problem.worst_case(u @ x), maximize
+    yield from storing(problem, u.uncertainty_set.arrays())
+
+
+def storing(problem, arrays):
     with tempfile.TemporaryDirectory() as folder:
-        path, plain, arrays = Path(folder, "a"), Path(folder, "b"), u.uncertainty_set.arrays()
+        path, plain = Path(folder, "a"), Path(folder, "b")
 
         def write():
             with plain.open("wb") as file:
@@ -182,43 +186,96 @@ def learning(kind, rows):
     yield "points", lambda: region.representative_points(10), summarize
 
 
-def contextual(rows):
-    """`region()` at a new context, against one pass of a small network with as many outputs."""
+def contextual(name, rows):
+    """A fitted set that follows a context, against a small network or the sampler by hand."""
     import torch
 
-    rng, rows = np.random.default_rng(4), rows[:400]
-    z, d = lr.ContextParameter(3, rng.normal(size=(len(rows), 3))), rows.shape[1]
+    rng, rows, d = np.random.default_rng(4), rows[:400], rows.shape[1]
+    z, later = lr.ContextParameter(3, rng.normal(size=(len(rows), 3))), rng.normal(size=(20, 3))
+    shape = {"predicted box": (d,), "predicted ellipsoid": (d, d) if d <= 100 else (d,)}.get(name)
     network = torch.nn.Sequential(
-        torch.nn.Linear(3, 64), torch.nn.SiLU(), torch.nn.Linear(64, 2 * d)
+        torch.nn.Linear(3, 64),
+        torch.nn.SiLU(),
+        torch.nn.Linear(64, d + int(np.prod(shape or 0))),
     ).double()
-    sets = {
-        "box": lr.Box(context=z),
-        "ellipsoid": lr.Ellipsoidal(context=z),
-        "balls": lr.ConformalUnion(z, lambda v, k, rng: rng.normal(size=(len(v), k, d))),
-    }
-    for name, declared in sets.items():
-        u = lr.UncertainParameter(d, declared, rows)
-        u.calibrate()
 
-        def region(u=u):
-            z.value = rng.normal(size=3)
-            return u.region()
+    def sampler(contexts, k, rng):
+        return rows[rng.integers(len(rows), size=(len(contexts), k))]
 
-        floor = least(lambda: network(torch.tensor(rng.normal(size=3))).detach().numpy())
-        yield name, least(region), floor
+    kind = lr.Box if name == "predicted box" else lr.Ellipsoidal
+    problem, u, _, _ = ours(kind(context=z) if shape else lr.ConformalUnion(z, sampler), rows)
+    radius = u.calibrate().radius
+
+    def predict(contexts):
+        if shape is None:
+            return sampler(contexts, 10, np.random.default_rng(0)), np.ones((len(contexts), d))
+        out = network(torch.tensor(contexts)).detach().numpy()
+        return 0.1 * out[:, None, :d], 0.05 * out[:, d:].reshape(-1, *shape)
+
+    x, t = cp.Variable(d), cp.Variable()
+    centers, scale = (cp.Parameter(each.shape[1:]) for each in predict(later))
+    stretched = x @ scale if scale.ndim == 2 else cp.multiply(scale, x) if shape else x
+    worst = cp.max(centers @ x) + radius * cp.norm(stretched, 1 if kind is lr.Box else 2)
+    hand = cp.Problem(cp.Minimize(t), [worst <= t, cp.sum(x) == 1, x >= 0])
+
+    def solved(contexts):
+        for centers.value, scale.value in zip(*predict(contexts), strict=True):
+            yield hand.solve(canon_backend="COO", **CLARABEL), x.value
+
+    def scores(contexts, points):
+        middles, scales = predict(contexts)
+        offsets = points[:, None] - middles
+        z = (
+            np.linalg.solve(scales[:, None], offsets[..., None])[..., 0]
+            if scales.ndim == 3
+            else offsets / scales[:, None]
+        )
+        return np.linalg.norm(z, axis=2).min(axis=1)
+
+    def anew(call):
+        z.value = rng.normal(size=3)
+        return call()
+
+    def score():
+        excess = [
+            row @ weights - value
+            for row, (value, weights) in zip(rows, solved(later), strict=False)
+        ]
+        return np.mean(np.array(excess) > 0), scores(later, rows[:20])
+
+    yield "region", lambda: anew(u.region), lambda: predict(rng.normal(size=(1, 3)))
+    yield "re-solve", lambda: anew(problem.solve), lambda: list(solved(rng.normal(size=(1, 3))))
+    yield (
+        "solve_many",
+        lambda: problem.solve_many({z: rng.normal(size=(20, 3))}),
+        lambda: list(solved(later)),
+    )
+    yield "evaluate", lambda: problem.evaluate({u: rows[:20], z: rng.normal(size=(20, 3))}), score
+    held = u.uncertainty_set.origin.unseen
+    yield "calibrate", u.calibrate, lambda: np.quantile(scores(z.data[held], rows[held]), 0.95)
+    fitted = u.uncertainty_set
+    yield from storing(problem, fitted.arrays() | fitted.state()["model"]["weights"])
+
+
+def data(d):
+    rng = np.random.default_rng(d)
+    return 0.1 * rng.lognormal(0, 0.5, (SIZES[d], d)) + 0.03 * rng.normal(size=(SIZES[d], 1))
+
+
+def cases(rows):
+    for name, kind in kinds(rows).items():
+        yield name, chain(solving(kind, rows), learning(kind, rows))
+    for name in ("predicted box", "predicted ellipsoid", "conformal"):
+        yield name, contextual(name, rows)
 
 
 def measure(d):
-    """For each verb and kind of set, our seconds and the floor's."""
+    """For each kind of set and verb, our seconds and the floor's."""
     import pandas  # noqa: F401  (imports are not timed)
 
-    rng, times = np.random.default_rng(d), {}
-    rows = 0.1 * rng.lognormal(0, 0.5, (SIZES[d], d)) + 0.03 * rng.normal(size=(SIZES[d], 1))
-    for name, kind in kinds(rows).items():
-        for pairs in (solving(kind, rows), learning(kind, rows)):
-            for verb, call, floor in pairs:
-                times.setdefault(verb, {})[name] = least(call), least(floor)
-    times["region"] = {name: pair for name, *pair in contextual(rows)}
+    rows, times = data(d), {}
+    for name, pairs in cases(rows):
+        times[name] = {verb: (least(call), least(floor)) for verb, call, floor in pairs}
     return times
 
 
@@ -235,10 +292,11 @@ if __name__ == "__main__":
     print(f"import: {importing():.2f} times `import cvxpy`")
     for d in map(int, sys.argv[1:] or SIZES):
         times, memory = capped(measure, d)
-        names = list(times["solve"])
-        print(f"\n{d} entries, {SIZES[d]:,} rows; peak memory {memory:.2f} GB\n")
-        print(f"| Verb | {' | '.join(names)} | Slowest, ms |\n|---|{'--:|' * (len(names) + 1)}")
-        for verb, own in times.items():
-            slowest = 1000 * max(ours for ours, _ in own.values())
-            cells = (f"{own[name][0] / own[name][1]:.2f}" if name in own else "" for name in names)
-            print(f"| `{verb}` | {' | '.join(cells)} | {slowest:,.1f} |")
+        verbs = list(dict.fromkeys(verb for own in times.values() for verb in own))
+        print(f"\n### {d} entries, {SIZES[d]:,} rows; peak memory {memory:.2f} GB\n")
+        print(f"| Set | {' | '.join(verbs)} |\n|---|{'--:|' * len(verbs)}")
+        for name, own in times.items():
+            cells = (f"{own[verb][0] / own[verb][1]:.2f}" if verb in own else "" for verb in verbs)
+            print(f"| {name} | {' | '.join(cells)} |")
+        slowest = (max(own[verb][0] for own in times.values() if verb in own) for verb in verbs)
+        print(f"| Slowest, ms | {' | '.join(f'{1000 * each:,.1f}' for each in slowest)} |")

@@ -1,5 +1,6 @@
 """Checked copies of numeric arguments, and index arithmetic on sparse patterns."""
 
+from collections.abc import Callable
 from numbers import Integral, Real
 from typing import Any
 
@@ -72,6 +73,12 @@ def flat(value: Any) -> Any:
     if isinstance(value, cp.Expression):
         return value if value.ndim == 1 else cp.vec(value, order="C")
     return value.reshape(-1)
+
+
+def by_blocks(function: Callable[[Array], Array], rows: Array) -> Array:
+    """`function(rows)`, a few rows at a time, so that its temporaries stay small."""
+    step = max(2000, 400_000 // max(rows[:1].size, 1))
+    return np.concatenate([function(rows[i : i + step]) for i in range(0, max(len(rows), 1), step)])
 
 
 def matches(keys: Array, wanted: Array) -> tuple[Array, Array]:

@@ -126,12 +126,13 @@ class ConeProgram:
     cones: Any  # Their dimensions.
     parameters: list[tuple[cp.Parameter, int]]  # Each with its place in the stack.
     variables: dict[int, int]  # From a variable's id to its place in x.
+    unpacking: tuple[Any, Any]  # What `Problem.unpack_results` takes after a solution.
 
     @staticmethod
     def of(problem: cp.Problem, quadratic: bool = True) -> "ConeProgram":
         """Compile a problem whose parameters all have values. CVXPY reuses the work in `solve`."""
         options = {} if quadratic else {"use_quad_obj": False}
-        data, chain, _ = with_backend(
+        data, chain, inverse = with_backend(
             problem, problem.get_problem_data, solver=cp.CLARABEL, solver_opts=options
         )
         program, renamed = data["param_prob"], chain.compose_var_id_map()
@@ -147,6 +148,7 @@ class ConeProgram:
             data["dims"],
             parameters,
             {old: program.var_id_to_col[new] for old, new in places.items()},
+            (chain, inverse),
         )
 
 

@@ -22,6 +22,7 @@ from lropt_dsl.errors import DataError, abbreviate
 from lropt_dsl.learning.options import Options
 from lropt_dsl.learning.result import TrainResult
 from lropt_dsl.storage import state
+from lropt_dsl.storage.fingerprint import Fingerprint
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -92,6 +93,10 @@ class RobustProblem:
     def _many(self) -> Batch:
         """Compiled apart, so that other instances and sizes never show in `counterpart()`."""
         return Batch(self._batch.model, self._approximate)
+
+    @cached_property
+    def _fingerprint(self) -> Fingerprint:
+        return Fingerprint([self._objective, *self._constraints])
 
     def _record(self, solved: cp.Problem | None) -> None:
         self.value: Any = None if solved is None or solved.value is None else float(solved.value)
@@ -305,7 +310,7 @@ class RobustProblem:
 
         If writing fails or is interrupted, an earlier file at `path` stays intact.
         """
-        state.save(path, [self._objective, *self._constraints], self._guarantee)
+        state.save(path, self._fingerprint, self._guarantee)
 
     def load(self, path: str | PathLike[str]) -> None:
         """Install what `save` wrote, in a problem declared the same way. It runs no saved code.
@@ -317,7 +322,7 @@ class RobustProblem:
             DataError: If the file is damaged, or from a newer release.
             ModelError: If the file was saved from a different model.
         """
-        self._install(*state.load(path, [self._objective, *self._constraints]))
+        self._install(*state.load(path, self._fingerprint))
 
     def _install(
         self,

@@ -148,3 +148,32 @@ def test_membership_of_many_points_agrees_with_cvxpy_point_by_point(constraints)
         expected = [all(np.all(c.expr.value <= 0) for c in constraints(v)) for v.value in points]
     region = lr.UncertainParameter(3, lr.ConvexSet(constraints)).region()
     assert region.contains(points).tolist() == expected and 0 < sum(expected) < 60
+
+
+def test_a_symmetric_parameter_is_followed_from_solve_to_solve():
+    x, u, y = cp.Variable(2), lr.UncertainParameter(2, lr.Box(1, 1)), cp.Parameter(value=0)
+    S = cp.Parameter((2, 2), symmetric=True)
+    problem = lr.RobustProblem(cp.Minimize(cp.sum(S @ x) + y), [u <= x])
+    for factor in (1, 2, 3):
+        S.value = factor * np.eye(2)
+        assert [problem.solve(), *problem.solve_many({y: [0]}).values] == approx([4 * factor] * 2)
+
+
+def test_a_later_solve_sets_all_that_the_first_does():
+    def solved(prices):
+        x, price = cp.Variable(2, nonneg=True), cp.Parameter(2)
+        rows = [lr.UncertainParameter(2, lr.Ellipsoidal([1, 2], 0.3)) @ x <= 4, x[0] <= price[1]]
+        problem = lr.RobustProblem(cp.Maximize(price @ x + price[0] - cp.sum_squares(x)), rows)
+        for price.value in prices:
+            problem.solve()
+        return problem.status, np.hstack([problem.value, x.value, *(r.dual_value for r in rows)])
+
+    status, numbers = solved([[1, 1], [2, -1], [9, 1.5]])
+    assert (status, approx(numbers, abs=1e-9)) == solved([[9, 1.5]])
+    assert solved([[1, 1], [2, -1]])[0] == "infeasible"
+
+
+def test_an_infinite_limit_spoils_no_other_row():
+    u, x = lr.UncertainParameter((), lr.Box.from_bounds(1, 3)), cp.Variable()
+    problem = lr.RobustProblem(cp.Minimize(x), [u <= x, u * x <= cp.Parameter(value=np.inf)])
+    assert problem.evaluate([1, 2, 3, 4]).violation == 0.25

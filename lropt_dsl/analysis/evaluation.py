@@ -14,7 +14,7 @@ from lropt_dsl.analysis.instances import (
     read_rows,
     solve_checked,
 )
-from lropt_dsl.arrays import Array, number
+from lropt_dsl.arrays import Array, by_blocks, number
 from lropt_dsl.counterpart.batch import Batch
 from lropt_dsl.counterpart.instances import Instances, borrowed
 from lropt_dsl.counterpart.model import Model
@@ -174,7 +174,7 @@ class Cases:
                 return None
             points = self.trial.samples[u][: self.shape[1]]
             try:
-                own = instances.region(each, 0).concrete().scores(points)
+                own = by_blocks(instances.region(each, 0).concrete().scores, points)
             except DataError:  # Scenarios and distributions cover no new rows.
                 return None
             sizes = np.maximum(sizes, own)
@@ -193,7 +193,8 @@ class Cases:
     def _inside(self, region: Any, points: Array) -> Array:
         instances, place = self.trial.instances, self.trial.place
         if not instances.moves(region):
-            return instances.region(region, 0).concrete().includes(points[: self.shape[1]])
+            own = instances.region(region, 0).concrete()
+            return by_blocks(own.includes, points[: self.shape[1]])
         if place is None:
             groups = list(np.arange(np.prod(self.shape)).reshape(self.shape))
         else:

@@ -16,11 +16,8 @@ from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.scoring import Scorer
 from lropt_dsl.counterpart.solutions import Solutions
 from lropt_dsl.errors import SolveError
-from lropt_dsl.internals import ConeProgram
 from lropt_dsl.solvers import solver
 from lropt_dsl.solvers.cones import SOLVED, Parametrized
-
-RESHAPING = ("symmetric", "PSD", "NSD", "hermitian", "diag", "sparsity", "complex", "imag")
 
 
 class Batch:
@@ -29,7 +26,6 @@ class Batch:
     def __init__(self, model: Model, approximate: bool) -> None:
         self.model, self.approximate = model, approximate
         self._counterpart: Counterpart | None = None
-        self._program: Parametrized | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Batch, (self.model, self.approximate)  # Solved problems cannot be pickled.
@@ -48,7 +44,6 @@ class Batch:
         """The counterpart for some concrete sets, whose arrays named in `live` may vary."""
         if self._counterpart is None or not self._counterpart.load(regions, live):
             self._counterpart = Counterpart(self.model, regions, live, self.approximate)
-            self._program = None
         return self._counterpart
 
     def solve(self, sets: Regions, instances: Instances) -> Solutions:
@@ -63,30 +58,19 @@ class Batch:
             counterpart = select(0)
             for parameter in self.model.parameters:
                 dense(parameter)  # It says so if it has no value.
-            if not self._is_direct(counterpart, instances):
+            moving = (
+                counterpart.live[u] or instances.moves(counterpart.templates[u].region)
+                for u in counterpart.enumerated
+            )
+            if any(moving) or (cones := counterpart.program) is None:
                 return self._one_by_one(select, instances.count)
-            self._program = self._program or Parametrized(ConeProgram.of(counterpart.problem))
             varying: dict[cp.Parameter, Array] = {}
             for u, template in counterpart.templates.items():
                 varying |= {p: p.value[None] for p in template.parameters.values()}
                 varying |= template.values(predicted[u])
-            parameters = self._program.program.parameters
+            parameters = cones.program.parameters
             values = [varying[p] if p in varying else instances.value(p) for p, _ in parameters]
-        return self._directly(self._program, values, instances.count)
-
-    def _is_direct(self, counterpart: Counterpart, instances: Instances) -> bool:
-        """Whether one cone program serves every instance, with plain variables and parameters."""
-        problem = counterpart.problem
-        leaves = (*self.model.variables, *instances.rows)
-        return not (
-            any(leaf.attributes[name] for leaf in leaves for name in RESHAPING)
-            or any(
-                counterpart.live[u] or instances.moves(counterpart.templates[u].region)
-                for u in counterpart.enumerated
-            )
-            or problem.is_mixed_integer()
-            or not (problem.constraints and problem.variables() and problem.is_dpp())
-        )
+        return self._directly(cones, values, instances.count)
 
     def _one_by_one(self, select: Any, count: int) -> Solutions:
         result = Solutions.failed(self.model, count)

@@ -1,6 +1,7 @@
 """The robust counterpart: a plain DPP problem, reused for as long as the sets fit it."""
 
 from collections.abc import Iterable, Mapping
+from functools import cached_property
 from typing import Any
 
 import cvxpy as cp
@@ -11,8 +12,12 @@ from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.reformulate import INTERNAL, Reformulator
 from lropt_dsl.counterpart.template import Template
 from lropt_dsl.errors import DataError, abbreviate
+from lropt_dsl.internals import ConeProgram
 from lropt_dsl.modeling.tree import made_dpp
 from lropt_dsl.sets.convex_set import ConvexSet
+from lropt_dsl.solvers.cones import Parametrized
+
+RESHAPING = ("symmetric", "PSD", "NSD", "hermitian", "diag", "sparsity", "complex", "imag")
 
 
 class Counterpart:
@@ -57,6 +62,15 @@ class Counterpart:
         self.problem = cp.Problem(
             cp.Minimize(cost) if model.sense > 0 else cp.Maximize(-cost), constraints
         )
+
+    @cached_property
+    def program(self) -> Parametrized | None:
+        """One cone program for all values of the parameters, if CVXPY keeps the leaves whole."""
+        problem, leaves = self.problem, (*self.model.variables, *self.problem.parameters())
+        if any(leaf.attributes[name] for leaf in leaves for name in RESHAPING):
+            return None
+        plain = problem.constraints and problem.variables() and not problem.is_mixed_integer()
+        return Parametrized(ConeProgram.of(problem)) if plain and problem.is_dpp() else None
 
     def load(self, regions: Regions, live: Mapping[Any, Iterable[str]]) -> bool:
         """Switch to other sets if that needs no new counterpart, and say whether it did."""

@@ -35,8 +35,15 @@ class Algebra:
             parts = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in parts]
         return np.concatenate(parts, axis=-1)
 
-    def linear(self, matrix: sp.csr_array, values: Any) -> Any:
-        """Apply a sparse matrix along the last axis."""
+    def linear(self, matrix: Any, values: Any) -> Any:
+        """Apply a dense or sparse matrix along the last axis."""
+        if isinstance(matrix, np.ndarray):
+            if np.isfinite(self.numbers(values)).all():  # Or its zeros would spread them as NaN.
+                return values @ self.array(matrix).T
+            matrix = sp.csr_array(matrix)
+        return self.sparse_linear(matrix, values)
+
+    def sparse_linear(self, matrix: sp.csr_array, values: Any) -> Any:
         product = matrix @ values.reshape(-1, values.shape[-1]).T
         return product.T.reshape(*values.shape[:-1], matrix.shape[0])
 
@@ -60,6 +67,11 @@ def atom_arguments(atom: Any, inputs: list[Any]) -> list[list[Any]]:
     return [[np.asarray(column[i]) for column in columns] for i in range(count)]
 
 
+def _quickest(matrix: sp.csr_array) -> Any:
+    """A small matrix is faster dense."""
+    return matrix.toarray() if matrix.shape[0] * matrix.shape[1] <= 4000 else matrix
+
+
 class Plan:
     """What can be worked out about evaluating a form before any values are known."""
 
@@ -71,28 +83,28 @@ class Plan:
         both = Form.of(1, np.zeros_like(features), feature=features)
         self.weights, self.weight = space.weights.layout(np.append(0, both.weight))
         self.decisions, self.decision = space.decisions.layout(np.append(0, both.decision))
-        self.matrix = sp.csr_array(
-            (form.value, (pair, feature + 1)), (len(keys), len(features) + 1)
-        )
+        shape = (len(keys), len(features) + 1)
+        self.matrix = _quickest(sp.csr_array((form.value, (pair, feature + 1)), shape))
         self.symbols, places = space.symbols.layout(np.append(0, self.symbol))
         self.place, self.width = places[1:], sum(block.size for block in self.symbols)
         self.is_dense = self.size * self.width <= max(10_000, 20 * len(keys))
         if self.is_dense:
-            self.spread = summing(self.place * self.size + self.row, self.width * self.size)
+            places = self.place * self.size + self.row
+            self.spread = _quickest(summing(places, self.width * self.size))
         else:
             self.spread = summing(self.row, self.size)
 
     @cached_property
-    def magnitudes(self) -> sp.csr_array:
+    def magnitudes(self) -> Any:
         return abs(self.matrix)
 
     @cached_property
-    def _by_row(self) -> sp.csr_array:
-        return summing(self.row, self.size)
+    def _by_row(self) -> Any:
+        return _quickest(summing(self.row, self.size))
 
     def totals(self, numbers: Array) -> Array:
         """For each instance, a number for each coefficient added up by row."""
-        return (self._by_row @ numbers.T).T
+        return Algebra().linear(self._by_row, numbers)
 
 
 class Evaluator:

@@ -39,7 +39,8 @@ def solve(batch: Batch, tiebreak: str | None, options: dict[str, Any]) -> Counte
             dense(parameter)  # It says so.
     counterpart = current_counterpart(batch)
     problem = counterpart.problem
-    solver.solve(problem, options)
+    again = problem.status is not None and options == {"solver": None}
+    solver.solve(problem, options, counterpart.program if again else None)
     counterpart.share_duals()
     if tiebreak and model.bound is not None and problem.status in SOLVED:
         _best_at_center(counterpart, options)

@@ -38,7 +38,8 @@ class Probe:
         each = [
             self.deviation.get(block.expression, np.zeros(block.size)) for block in plan.symbols
         ]
-        swings = abs(point.coefficients(self.pieces)) * np.concatenate(each)[plan.place]
+        slopes = np.where(plan.symbol > 0, abs(point.coefficients(self.pieces)), 0)
+        swings = slopes * np.concatenate(each)[plan.place]
         sway = sway * (sway > NOISE * plan.totals(swings))
         if own is not None:
             given = _typical_deviation(own[None], 1e-13 * size.max(axis=0, keepdims=True))

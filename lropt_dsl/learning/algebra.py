@@ -31,7 +31,7 @@ class Tensors(Algebra):
         shape = np.broadcast_shapes(*(part.shape[:-1] for part in parts))
         return torch.cat([part.expand(*shape, -1) for part in parts], dim=-1)
 
-    def linear(self, matrix: sp.csr_array, values: Any) -> torch.Tensor:
+    def sparse_linear(self, matrix: sp.csr_array, values: Any) -> torch.Tensor:
         return _Linear.apply(matrix, values)
 
     def largest(self, values: Any) -> torch.Tensor:

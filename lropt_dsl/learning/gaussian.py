@@ -66,7 +66,9 @@ class Gaussian(nn.Module):
         out, width = self.linear(features), self.width
         out = out if self.network is None else out + self.network(features)
         mean = out[:, :width] * (not self.centered)
-        logs = WIDEST * torch.tanh((out[:, width : 2 * width] + out[:, [2 * width]]) / 2 / WIDEST)
+        logs = WIDEST * torch.tanh(
+            (out[:, width : 2 * width] + out[:, 2 * width, None]) / 2 / WIDEST
+        )
         if not self.full:
             return mean, logs, None
         lower = self.lower[None]

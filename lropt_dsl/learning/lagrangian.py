@@ -41,7 +41,8 @@ def descend(
     shapes = objective.shapes.values()
     groups = [dict(group) for shape in shapes for group in shape.groups]
     tensors = [value for group in groups for value in group["params"]]
-    optimizer, rates = torch.optim.Adam(groups, betas=MEMORY), [group["lr"] for group in groups]
+    optimizer = torch.optim.Adam(groups, betas=MEMORY, fused=True)
+    rates = [group["lr"] for group in groups]
     multiplier, risks, feasible = 1.0, [], snapshot(tensors)
     for step in range(steps):
         estimate = objective(draw())

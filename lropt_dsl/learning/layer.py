@@ -10,8 +10,7 @@ import torch
 from cvxpylayers.torch import CvxpyLayer
 
 from lropt_dsl.arrays import Array, dense, summing
-from lropt_dsl.counterpart.batch import RESHAPING
-from lropt_dsl.counterpart.build import Counterpart
+from lropt_dsl.counterpart.build import RESHAPING, Counterpart
 from lropt_dsl.counterpart.instances import Instances, borrowed
 from lropt_dsl.internals import ConeProgram, moreau_statuses
 from lropt_dsl.learning.algebra import Tensors, tensor
@@ -53,7 +52,7 @@ class Layer:
             if self.cones.P[:, :-1].nnz or (backend == "diffcp" and self.cones.P.nnz):
                 self.cones = Parametrized(ConeProgram.of(problem, quadratic=False))
             self.parameters = [parameter for parameter, _ in self.cones.program.parameters]
-            stack = self.cones.stacked([dense(p)[None] for p in self.parameters], 0, 1)
+            stack = self.cones.current()
         pattern, numbers = self.cones.pattern, self.cones.numbers(stack)[0][0]
         scaling = equilibrated(pattern, numbers)
         first = ConeSolver(pattern, {}).solve(numbers, scaling)

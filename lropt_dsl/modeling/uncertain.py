@@ -129,12 +129,13 @@ class UncertainParameter(cp.Parameter):
                 )
 
     def fitted(self, rows: Array, seed: int = 0) -> UncertaintySet:
-        """The declared set, completed from some rows of the data and not yet sized."""
+        """The declared set, completed from some increasing rows of the data and not yet sized."""
         assert self.observations is not None
         contexts = {context: context.data[rows] for context in self.declared.contexts}
-        sample = Sample(self.observations.flat[rows], contexts, seed, _learn)
-        unseen = np.setdiff1d(np.arange(len(self.observations)), rows, assume_unique=True)
-        origin = Origin(self.observations, self.declared, unseen)
+        flat, unseen = self.observations.flat, np.ones(len(self.observations), dtype=bool)
+        unseen[rows] = False
+        sample = Sample(flat[rows] if unseen.any() else flat, contexts, seed, _learn)
+        origin = Origin(self.observations, self.declared, np.flatnonzero(unseen))
         return self.declared.fit(self.shape, sample)._with(origin=origin)
 
     def spent(self) -> Array:

@@ -13,6 +13,7 @@ from lropt_dsl.errors import DataError
 from lropt_dsl.sets.ball import Ball
 from lropt_dsl.sets.base import Contexts, Sample, UncertaintySet, best
 from lropt_dsl.sets.directions import Constraints, Directions
+from lropt_dsl.sets.norm_ball import Box
 from lropt_dsl.sets.polyhedral import vertices_of
 from lropt_dsl.sets.scenarios import Scenarios
 from lropt_dsl.sets.wasserstein import Wasserstein
@@ -321,6 +322,27 @@ class MinkowskiSum(Combination):
     def maximize(self, directions: Array) -> tuple[Array, Array]:
         values, points = zip(*(member.maximize(directions) for member in self.members), strict=True)
         return np.sum(values, axis=0), np.sum(points, axis=0)
+
+    def _beyond_box(self, points: Array) -> tuple[int, Array] | None:
+        """For a box plus a ball, both along the axes: the ball, and the part that it must reach."""
+        aligned = [each for each in self.members if isinstance(each, Ball) and each._map.diagonal]
+        if not len(aligned) == len(self.members) == 2:
+            return None
+        for i, (ball, box) in enumerate([aligned, aligned[::-1]]):
+            if isinstance(box, Box):
+                widths, offsets = abs(box.stretch().diagonal()), points - box.middle()
+                return i, offsets - np.clip(offsets - ball.middle(), -widths, widths)
+        return None
+
+    def scores(self, points: Array) -> Array:
+        rest = self._beyond_box(points)
+        if rest is None or self.sized != rest[:1]:
+            return super().scores(points)
+        return self.members[rest[0]].scores(rest[1])
+
+    def includes(self, points: Array) -> Array:
+        rest = self._beyond_box(points)
+        return super().includes(points) if rest is None else self.members[rest[0]].includes(rest[1])
 
 
 def _sums(each: list[Any], limit: int) -> Array | None:

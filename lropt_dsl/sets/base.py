@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 import cvxpy as cp
 import numpy as np
 
-from lropt_dsl.arrays import Array, Shape, dense, finite, number, whole
+from lropt_dsl.arrays import Array, Shape, by_blocks, dense, finite, number, whole
 from lropt_dsl.errors import DataError, EmptySetError
 from lropt_dsl.sets import programs
 from lropt_dsl.sets.conic import ConicForm
@@ -286,7 +286,7 @@ class UncertaintySet:
                 f"points has shape {array.shape}. Give one point of shape {concrete.shape}, or one "
                 "such point per row."
             )
-        inside = concrete.includes(array.reshape(-1, concrete.dimension))
+        inside = by_blocks(concrete.includes, array.reshape(-1, concrete.dimension))
         return bool(inside[0]) if array.shape == concrete.shape else inside
 
     def sample(self, n: int, seed: int = 0) -> Array:

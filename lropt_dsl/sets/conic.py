@@ -64,13 +64,16 @@ class ConicForm:
         solved, first = np.unique(A.indices[A.indptr[single]], return_index=True)
         pivots = single[first]
         free, rest = np.setdiff1d(np.arange(height), solved), np.setdiff1d(np.arange(width), pivots)
-        y = summing(solved, height, 1 / A.data[A.indptr[pivots]]) @ targets[pivots] @ directions.T
+        given = summing(solved, height, 1 / A.data[A.indptr[pivots]]) @ targets[pivots]
+        multipliers = sp.hstack([given, summing(free, height)], format="csr")
+        basis = directions.T
         if len(free):
-            y += summing(free, height) @ cp.Variable((len(free), count))
+            basis = cp.vstack([basis, cp.Variable((len(free), count))])
         if len(rest):
-            constraints.append(A[:, rest].T @ y == targets[rest] @ directions.T)
-        constraints += in_cones(y, self.cones, dual=True)
-        return self.b @ y
+            wanted = targets[rest] @ sp.eye_array(self.dimension, basis.shape[0])
+            constraints.append((A[:, rest].T @ multipliers - wanted) @ basis == 0)
+        constraints += in_cones(multipliers @ basis, self.cones, dual=True)
+        return self.b @ multipliers @ basis
 
     def maximize(self, directions: Array) -> tuple[Array, Array]:
         """The support function and its maximizers. A point is NaN where the value is infinite."""

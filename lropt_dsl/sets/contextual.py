@@ -1,6 +1,7 @@
 """A set whose arrays are predicted from a context."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NoReturn, Protocol, Self
 
 import cvxpy as cp
@@ -152,7 +153,7 @@ class Contextual(UncertaintySet):
             if body.p != 2 and (np.linalg.matrix_rank(unit, rtol=1e-9) < unit.shape[2]).any():
                 return super().scores_given(points, predicted)
             relative = offsets / np.where(lengths > 0, lengths, np.inf)
-            z = np.einsum("bkd,bd->bk", np.linalg.pinv(unit, rcond=1e-9), relative)
+            z = _shortest(unit, relative)
             missed, slack = offsets - np.einsum("bdk,bk->bd", scale, z), slack + 1e-6 * lengths
         distances = np.where((abs(missed) > slack).any(axis=1), np.inf, body.gauge(z))
         return distances / body.radius if body.radius else np.where(distances > 0, np.inf, 0)
@@ -165,6 +166,16 @@ class Contextual(UncertaintySet):
 
     concrete = support = membership = parts = _needs_a_context
     maximize = scores = includes = middle = _needs_a_context
+
+
+def _shortest(matrices: Array, targets: Array) -> Array:
+    """The shortest z with `matrix @ z` nearest to each target. The matrices' rows have length 1."""
+    probe = np.broadcast_to(np.cos(np.arange(targets.shape[1])), targets.shape)
+    with suppress(np.linalg.LinAlgError):
+        both = np.linalg.solve(matrices, np.stack([targets, probe], axis=2))
+        if abs(both[..., 1]).max() < 1e5:  # So none is nearly singular.
+            return both[..., 0]
+    return np.einsum("bkd,bd->bk", np.linalg.pinv(matrices, rcond=1e-9), targets)
 
 
 def nearest_scores(union: Any, points: Array, centers: Array) -> Array:

@@ -3,7 +3,6 @@
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg.lapack import dgecon, dgetrf
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.sets.scale import Scale
@@ -100,8 +99,11 @@ def frame_of(scale: Scale, euclidean: bool) -> Frame | None:
         if fits and (own >= 1e-6 * lengths).all():
             return Diagonal(own, scale.columns(counts > 1), lengths)
     unit = scale.columns(counts > 0) / np.where(lengths > 0, lengths, 1)[:, None]
-    if unit.shape[1] == size and dgecon(triangle := dgetrf(unit)[0], 1.0)[0] > 1e-6:
-        return Dense(unit, lengths, np.log(abs(triangle.diagonal()) * lengths).sum())
+    growth = np.linalg.slogdet(unit)[1] if unit.shape[1] == size else -np.inf
+    # With rows of length 1, no singular value is far below the determinant. Else try a solve.
+    probe = np.cos(np.arange(size))
+    if growth > -14 or (growth > -np.inf and abs(np.linalg.solve(unit, probe)).max() < 1e5):
+        return Dense(unit, lengths, growth + np.log(lengths).sum())
     left, values, _ = np.linalg.svd(unit, full_matrices=False)
     rank = int((values > 1e-9 * values[0]).sum())
     if rank < unit.shape[1]:

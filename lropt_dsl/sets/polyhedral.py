@@ -2,7 +2,7 @@
 
 from functools import cached_property
 from itertools import combinations
-from math import comb
+from math import comb, prod
 from typing import Any
 
 import cvxpy as cp
@@ -70,12 +70,13 @@ class Polyhedral(UncertaintySet):
         return labels[: self._rows.shape[0]], labels[self._rows.shape[0] :]
 
     def natural_shape(self) -> Shape:
-        return (self._rows.shape[1],) if self.shape is None else self.shape
+        matrix = self.A_eq if self.A is None else self.A
+        return matrix.shape[1:] if self.shape is None else self.shape
 
     def fit(self, shape: Shape, sample: Sample | None) -> UncertaintySet:
-        if self._rows.shape[1] != np.prod(shape):
+        if (columns := prod(self.natural_shape())) != prod(shape):
             raise DataError(
-                f"A has {self._rows.shape[1]} columns, but the parameter has shape {shape}. Give "
+                f"A has {columns} columns, but the parameter has shape {shape}. Give "
                 "one column for each of its entries."
             )
         return self._with(shape=shape)

@@ -1,6 +1,6 @@
 """The volume of a norm ball or a budget set of unit size, and uniform points in it."""
 
-from math import lgamma
+from math import ceil, comb, lgamma, log
 
 import numpy as np
 
@@ -40,10 +40,14 @@ def _log_irwin_hall(count: int, total: float) -> float:
     """log P(a sum of `count` standard uniforms is at most `total`).
 
     The recurrence `n F_n(x) = x F_(n-1)(x) + (n - x) F_(n-1)(x - 1)` has no negative terms, where
-    the textbook's alternating sum loses every digit.
+    the textbook's alternating sum loses every digit unless its terms fall from the start.
     """
     if total >= count:
         return 0.0
+    if total <= 1 or count * (1 - 1 / total) ** count < 0.5:
+        first = range(min(ceil(total), 20))
+        terms = [(-1) ** k * comb(count, k) * (1 - k / total) ** count for k in first]
+        return count * log(total) - lgamma(count + 1) + log(sum(terms))
     x = np.arange(np.ceil(total)) + (total % 1 or 1.0)
     log_x, logs = np.log(x), np.zeros(len(x))
     for n in range(1, count + 1):

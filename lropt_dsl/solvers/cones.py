@@ -1,6 +1,7 @@
 """Cone programs, handed to Clarabel in units that suit it."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from math import frexp
 from types import SimpleNamespace
 from typing import Any
@@ -9,7 +10,7 @@ import clarabel
 import cvxpy as cp
 import numpy as np
 
-from lropt_dsl.arrays import Array, summing
+from lropt_dsl.arrays import Array, dense, summing
 from lropt_dsl.internals import CLARABEL_STATUSES, ConeProgram, clarabel_cones, clarabel_settings
 from lropt_dsl.solvers.boost import Boost, balanced
 from lropt_dsl.solvers.scaling import (
@@ -200,7 +201,10 @@ class Parametrized:
             self.P, upper = program.quadratic[keep], (row[keep], column[keep])
         row, column = indices[:split], columns_of(pointers[:-1])
         self.pattern = Pattern((height, width - 1), row, column, upper, program.cones)
-        self._solver: ConeSolver | None = None
+
+    @cached_property
+    def solver(self) -> ConeSolver:
+        return ConeSolver(self.pattern, {})
 
     def stacked(self, values: list[Array], start: int, count: int) -> Array:
         """One column per instance. Each parameter has one row per instance, or one for all."""
@@ -209,6 +213,10 @@ class Parametrized:
             columns = (value[start : start + count] if len(value) > 1 else value).T
             stack[place : place + parameter.size] = columns.reshape(parameter.size, -1)
         return stack
+
+    def current(self) -> Array:
+        """The one column of the parameters' own values."""
+        return self.stacked([dense(p)[None] for p, _ in self.program.parameters], 0, 1)
 
     def numbers(self, stack: Array) -> list[tuple[Numbers, float]]:
         """Each column's numbers, and the constant in its cost."""
@@ -226,7 +234,7 @@ class Parametrized:
 
     def solve(self, values: list[Array], count: int) -> tuple[Array, Array, Array]:
         """The status, least cost and solution of each of `count` instances."""
-        solver = self._solver = self._solver or ConeSolver(self.pattern, {})
+        solver = self.solver
         statuses, costs = np.full(count, cp.SOLVER_ERROR, dtype=object), np.full(count, np.nan)
         x, step = np.full((count, self.pattern.shape[1]), np.nan), CHUNK // max(self.A.shape) + 1
         for start in range(0, count, step):

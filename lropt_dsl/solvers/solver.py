@@ -9,7 +9,7 @@ import scipy.sparse as sp
 
 from lropt_dsl.errors import DataError, SolveError
 from lropt_dsl.internals import with_backend
-from lropt_dsl.solvers.cones import ConeSolver, columns_of
+from lropt_dsl.solvers.cones import ConeSolver, Parametrized, columns_of
 from lropt_dsl.solvers.integer import solve_integer
 from lropt_dsl.solvers.scaling import Numbers, Pattern
 
@@ -32,8 +32,13 @@ def default_solver(problem: cp.Problem) -> str:
     return str(cp.SCIP)
 
 
-def solve(problem: cp.Problem, options: dict[str, Any]) -> None:
-    """Solve as `problem.solve(**options)` does, with better defaults."""
+def solve(
+    problem: cp.Problem, options: dict[str, Any], program: Parametrized | None = None
+) -> None:
+    """Solve as `problem.solve(**options)` does, with better defaults.
+
+    The problem's compiled `program`, if there are no options, spares CVXPY's work on parameters.
+    """
     options = dict(options)
     solver = options.pop("solver", None)
     if solver is None and "solver_path" not in options:
@@ -41,7 +46,10 @@ def solve(problem: cp.Problem, options: dict[str, Any]) -> None:
     own = (cp.HIGHS, cp.SCIP) if problem.is_mixed_integer() else (cp.CLARABEL,)
     try:
         plain = problem.constraints and problem.variables() and not options.keys() & set(ELSEWHERE)
-        if str(solver).upper() in own and plain:
+        if program is not None and np.isfinite(stack := program.current()).all():
+            numbers = program.numbers(stack)[0][0]
+            _by_clarabel(problem, program.solver, numbers, program.program.unpacking, {})
+        elif str(solver).upper() in own and plain:
             _in_units(problem, str(solver).upper(), options)
         else:
             with_backend(problem, problem.solve, solver=solver, **options)
@@ -78,10 +86,20 @@ def _in_units(problem: cp.Problem, name: str, options: dict[str, Any]) -> None:
         raise DataError(
             f"{error} See Clarabel's settings, or name a solver with solver=."
         ) from None
+    _by_clarabel(problem, solver, numbers, (chain, inverse), options)
+
+
+def _by_clarabel(
+    problem: cp.Problem,
+    solver: ConeSolver,
+    numbers: Numbers,
+    unpacking: Any,
+    options: dict[str, Any],
+) -> None:
     answer = solver.solve(numbers, *solver.units(numbers))
     if answer.status == "MaxIterations" and "max_iter" not in options:
         raise cp.SolverError("Clarabel did not converge. Check that the sets are bounded.")
-    problem.unpack_results(answer, chain, inverse)
+    problem.unpack_results(answer, *unpacking)
 
 
 def _read(data: dict[str, Any]) -> tuple[Pattern, Numbers]:

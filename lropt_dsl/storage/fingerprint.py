@@ -39,7 +39,7 @@ class Fingerprint:
     """
 
     def __init__(self, roots: Sequence[Any]) -> None:
-        self.leaves: list[Any] = []
+        self.roots, self.leaves = roots, list[Any]()
         self._values: dict[int, list[Any]] = {}  # Each node's, at each probe.
         self._records, self._stand_ins = [np.zeros((len(PROBES), 0))], 0
         self._length, ends = 0, []
@@ -56,20 +56,22 @@ class Fingerprint:
             "ends": np.array(ends, dtype=np.int64),
             "values": np.hstack(self._records),
         }
+        del self._values, self._records
 
     def first_difference(self, saved: dict[str, Any]) -> int | None:
         """The position of the first root that differs from a saved state's, leaves apart."""
-        own, start = self.state, 0
+        own = self.state
         if saved["values"].shape != (len(PROBES), saved["ends"][-1]):
             raise ValueError("a fingerprint is inconsistent")
+        ours, theirs = own["values"], saved["values"]
+        shared = min(ours.shape[1], theirs.shape[1])
+        ours, theirs = ours[:, :shared], theirs[:, :shared]
+        differs = ~(abs(ours - theirs) <= TOLERANCE * abs(ours).max(axis=0)).all(axis=0)
+        first = differs.argmax() if differs.any() else shared
         pairs = zip(own["kinds"], saved["kinds"], own["ends"], saved["ends"], strict=False)
         for position, (kind, saved_kind, end, saved_end) in enumerate(pairs):
-            if kind != saved_kind or end != saved_end:
+            if kind != saved_kind or end != saved_end or first < end:
                 return position
-            ours, theirs = own["values"][:, start:end], saved["values"][:, start:end]
-            if not (abs(ours - theirs) <= TOLERANCE * abs(ours).max(axis=0)).all():
-                return position
-            start = end
         counts = {len(own["kinds"]), len(saved["kinds"]), len(saved["ends"])}
         return min(counts) if len(counts) > 1 else None
 

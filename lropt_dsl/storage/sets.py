@@ -123,17 +123,15 @@ def _polyhedron(entry: Entry, arrays: Entry, declared: Any, shape: Shape) -> Any
     return region._with(anchor=anchor)
 
 
-def _conditions(region: ConvexSet, shape: Any) -> Fingerprint:
-    point = cp.Variable(shape)
-    given = region.constraints(point)
-    return Fingerprint([point, *([given] if isinstance(given, cp.Constraint) else given)])
+def _conditions(region: ConvexSet) -> Fingerprint:
+    return Fingerprint([region.definition.point, *region.definition.constraints])
 
 
 def _convex(entry: Entry, arrays: Entry, declared: Any, shape: Shape) -> Any:
-    saved = entry["constraints"]
-    if not (isinstance(declared, ConvexSet) and _conditions(declared, shape).matches(saved)):
+    region: Any = declared.fit(shape, None) if isinstance(declared, ConvexSet) else None
+    if region is None or not _conditions(region).matches(entry["constraints"]):
         raise _undeclared("a ConvexSet's constraints")
-    return declared.fit(shape, None)
+    return region
 
 
 def _members(region: Combination) -> Entry:
@@ -201,7 +199,7 @@ KINDS: dict[type, tuple[str, Callable[[Any], Entry], Callable[..., Any]]] = {
     Polyhedral: ("polyhedron", lambda s: {"anchor": s.anchor}, _polyhedron),
     Scenarios: ("scenarios", lambda s: {}, _by_arrays(Scenarios)),
     UnionOfBalls: ("union of balls", lambda s: {"p": str(s.p)}, _by_arrays(UnionOfBalls)),
-    ConvexSet: ("convex", lambda s: {"constraints": _conditions(s, s.shape).state}, _convex),
+    ConvexSet: ("convex", lambda s: {"constraints": _conditions(s).state}, _convex),
     Intersection: ("intersection", _members, _combined(Intersection)),
     Union: ("union", _members, _combined(Union)),
     MinkowskiSum: ("sum", _members, _combined(MinkowskiSum)),

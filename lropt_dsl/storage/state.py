@@ -25,9 +25,9 @@ from lropt_dsl.storage.sets import Entry, decode, encode
 MALFORMED = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
-def save(path: Any, roots: list[Any], guarantee: Guarantee | None) -> None:
-    """Write the state of the problem whose objective and constraints are `roots`."""
-    path, model = _path(path), Fingerprint(roots)
+def save(path: Any, model: Fingerprint, guarantee: Guarantee | None) -> None:
+    """Write the state of the problem with this objective and these constraints."""
+    path = _path(path)
     uncertain = [_entry(u, model) for u in model.leaves if isinstance(u, UncertainParameter)]
     tree: dict[str, Any] = {
         "model": model.state,
@@ -44,12 +44,14 @@ def save(path: Any, roots: list[Any], guarantee: Guarantee | None) -> None:
     archive.write(path, tree)
 
 
-def load(path: Any, roots: list[Any]) -> tuple[dict[Any, Any], Certificate | None, dict[Any, Any]]:
+def load(
+    path: Any, model: Fingerprint
+) -> tuple[dict[Any, Any], Certificate | None, dict[Any, Any]]:
     """The sets, the certificate and the fixed parameters' values in a file. It changes nothing."""
     path = _path(path)
-    tree, model = archive.read(path), Fingerprint(roots)
+    tree = archive.read(path)
     try:
-        _check_model(tree, model, roots)
+        _check_model(tree, model)
         uncertain = [u for u in model.leaves if isinstance(u, UncertainParameter)]
         _check_order(uncertain, tree["uncertain"])
         sets = {
@@ -71,8 +73,8 @@ def _path(path: Any) -> Path:
     return Path(path)
 
 
-def _check_model(tree: Entry, model: Fingerprint, roots: list[Any]) -> None:
-    saved = tree["model"]
+def _check_model(tree: Entry, model: Fingerprint) -> None:
+    saved, roots = tree["model"], model.roots
     if len(saved["kinds"]) != len(roots):
         raise ModelError(f"it had {len(saved['kinds']) - 1} constraints, not {len(roots) - 1}")
     if (position := model.first_difference(saved)) is not None:
