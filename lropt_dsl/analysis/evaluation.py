@@ -48,6 +48,13 @@ class Evaluation:
         by_row: Each of these but `cvar`, for each row of the data. `excess` is the largest
             `lhs - rhs`. With unpaired contexts, each is a mean over their instances.
         index: The rows' labels, if they came in a data frame.
+
+    Examples:
+        >>> import cvxpy as cp, lropt_dsl as lr
+        >>> x, demand = cp.Variable(), lr.UncertainParameter((), lr.Box.from_bounds(1, 3))
+        >>> result = lr.RobustProblem(cp.Minimize(x), [demand <= x]).evaluate([0, 2, 3, 4])
+        >>> result.violation, result.coverage
+        (0.25, 0.5)
     """
 
     objective: float

@@ -52,6 +52,14 @@ class BatchResult:
         statuses: CVXPY's status for each row, or `"refused"` where `solve()` would raise.
         errors: The message of that error, by row number.
         index: The rows' labels, if they came in a data frame.
+
+    Examples:
+        >>> import cvxpy as cp, lropt_dsl as lr
+        >>> x, demand = cp.Variable(), lr.UncertainParameter((), lr.Box.from_bounds(1, 3))
+        >>> spare = cp.Parameter()
+        >>> problem = lr.RobustProblem(cp.Minimize(x), [demand + spare <= x])
+        >>> problem.solve_many({spare: [0, 2]})[x].round(4)
+        array([3., 5.])
     """
 
     values: Array

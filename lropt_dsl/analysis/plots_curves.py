@@ -32,6 +32,15 @@ def plot_history(result: TrainResult, ax: Any = None) -> Any:
 
     Returns:
         The axes of the objective: `ax`, or those of a new figure.
+
+    Examples:
+        >>> import cvxpy as cp, lropt_dsl as lr
+        >>> import numpy as np
+        >>> rows = np.random.default_rng(0).normal(size=500)
+        >>> x, demand = cp.Variable(), lr.UncertainParameter(data=rows)
+        >>> result = lr.RobustProblem(cp.Minimize(x), [demand <= x]).train(steps=10)
+        >>> plot_history(result).get_xlabel()
+        'step'
     """
     from matplotlib.ticker import MaxNLocator
 

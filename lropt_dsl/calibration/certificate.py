@@ -12,6 +12,8 @@ from scipy.special import bdtr
 class Certificate:
     """With probability at least `1 - beta`, the violation probability is at most `eta`.
 
+    It is issued only if `BinomialCDF(violations; rows, eta) <= beta`.
+
     Attributes:
         eta: The bound on the probability that any uncertain constraint is violated.
         beta: The probability, over i.i.d. data, that the bound is wrong.

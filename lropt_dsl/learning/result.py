@@ -28,6 +28,15 @@ class TrainResult:
         eta: The risk level asked for.
         kappa: The threshold on the CVaR.
         issued: The certificate as issued. None with `beta=None`.
+
+    Examples:
+        >>> import cvxpy as cp, lropt_dsl as lr
+        >>> import numpy as np
+        >>> rows = np.random.default_rng(0).normal(size=500)
+        >>> x, demand = cp.Variable(), lr.UncertainParameter(data=rows)
+        >>> result = lr.RobustProblem(cp.Minimize(x), [demand <= x]).train(0.1, learn="size")
+        >>> result.certificate.eta, sum(result.rows.values())
+        (0.1, 500)
     """
 
     objective: float

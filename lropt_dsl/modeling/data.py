@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from math import prod
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,8 @@ def read(
     """
     if data is None:
         raise DataError(f"{name} is None. Give an array or a frame with one observation per row.")
+    if isinstance(data, str | PathLike):
+        raise DataError(f"{name} is a file's name or a text. Read it first, as by pandas.read_csv.")
     table, sources = as_table(data, name), {} if like is None else like.sources
     if table is None:
         cells = as_array(data, name)
@@ -204,7 +207,9 @@ def _shaped(values: Array, shape: Shape | None, name: str, columns: Any = None) 
         values = values.reshape(-1, *shape)
     if values.ndim == 0 or values.shape[1:] != shape:
         remedy = "Give one observation per row."
-        if values.ndim == 2 and len(values) == prod(shape):
+        if values.shape == shape:
+            remedy = "For a single observation, pass [data]."
+        elif values.ndim == 2 and len(values) == prod(shape):
             remedy = "It looks transposed: pass data.T."
         elif values.ndim > 2 and values.shape[:-1] == shape:
             remedy = "It looks transposed: pass numpy.moveaxis(data, -1, 0)."

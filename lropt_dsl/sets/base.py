@@ -35,6 +35,12 @@ class UncertaintySet:
     """An immutable set of values for an uncertain parameter.
 
     Sets combine as `a & b` (intersection), `a | b` (union) and `a + b` (Minkowski sum).
+
+    Examples:
+        >>> import lropt_dsl as lr
+        >>> quarter = lr.Ellipsoidal([0, 0]) & lr.Box.from_bounds(0, 1)
+        >>> quarter.contains([[0.5, 0.5], [-0.5, 0.5]])
+        array([ True, False])
     """
 
     fields: ClassVar[tuple[str, ...]] = ()  # The attributes that hold its defining arrays.

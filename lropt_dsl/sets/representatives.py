@@ -23,6 +23,11 @@ class RepresentativePoints:
         weights: Each cell's share of the set's volume.
         extents: For each point and entry, the root mean square distance from the point to its cell.
         modes: The number of separate pieces in the set.
+
+    Examples:
+        >>> import lropt_dsl as lr
+        >>> lr.UnionOfBalls([[0, 0], [9, 0]], radius=1).representative_points(2).weights.round(2)
+        array([0.5, 0.5])
     """
 
     points: Array
