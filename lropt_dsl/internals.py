@@ -48,6 +48,7 @@ __all__ = [
     "Wrap",
     "clarabel_cones",
     "clarabel_settings",
+    "columns",
     "diag_mat",
     "diag_vec",
     "index",
@@ -75,6 +76,14 @@ def moreau_statuses(layer: Any) -> list[str]:
     """The status of each instance in a layer's last call."""
     status = layer.ctx.solver_ctx.get_torch_solver("cpu").info.status
     return [each.name for each in (status if isinstance(status, list) else [status])]
+
+
+def columns(problem: cp.Problem, data: dict[str, Any], chain: Any) -> dict[cp.Variable, slice]:
+    """The entries of x that hold each variable, or what CVXPY has reduced it to."""
+    program, renamed = data["param_prob"], chain.compose_var_id_map()
+    ids = {v: renamed.get(v.id, [v.id])[0] for v in problem.variables()}
+    starts = {v: program.var_id_to_col[new] for v, new in ids.items()}
+    return {v: slice(starts[v], starts[v] + program.id_to_var[new].size) for v, new in ids.items()}
 
 
 def integer_columns(data: dict[str, Any]) -> np.ndarray:
@@ -128,6 +137,11 @@ class ConeProgram:
     variables: dict[int, int]  # From a variable's id to its place in x.
     unpacking: tuple[Any, Any]  # What `Problem.unpack_results` takes after a solution.
 
+    def places(self, variable: cp.Variable) -> np.ndarray:
+        """Where each of a variable's entries is in x, in the variable's shape."""
+        order = np.arange(variable.size).reshape(variable.shape, order="F")
+        return np.array(self.variables[variable.id] + order)
+
     @staticmethod
     def of(problem: cp.Problem, quadratic: bool = True) -> "ConeProgram":
         """Compile a problem whose parameters all have values. CVXPY reuses the work in `solve`."""
@@ -135,8 +149,7 @@ class ConeProgram:
         data, chain, inverse = with_backend(
             problem, problem.get_problem_data, solver=cp.CLARABEL, solver_opts=options
         )
-        program, renamed = data["param_prob"], chain.compose_var_id_map()
-        places = {v.id: renamed.get(v.id, [v.id])[0] for v in problem.variables()}
+        program = data["param_prob"]
         parameters, stack = _without_excerpts(program)
         curvature = program.reduced_P.reduced_mat
         return ConeProgram(
@@ -147,7 +160,7 @@ class ConeProgram:
             program.reduced_P.problem_data_index,
             data["dims"],
             parameters,
-            {old: program.var_id_to_col[new] for old, new in places.items()},
+            {v.id: place.start for v, place in columns(problem, data, chain).items()},
             (chain, inverse),
         )
 

@@ -34,6 +34,27 @@ def test_rows_that_are_a_set_s_points_are_not_held_out():
     assert (fresh > x.value).any(axis=1).mean() <= 0.05
 
 
+def test_rows_are_recognized_among_repeats_and_new_rows():
+    rng = np.random.default_rng(0)
+    rows = (rng.random((220, 1)) < 0.5) * rng.lognormal(size=(220, 5))
+    earlier = lr.UncertainParameter(5, lr.Ellipsoidal(radius=1), rows[:200]).uncertainty_set
+    for each in (earlier, lr.UnionOfBalls(np.unique(rows, axis=0))):
+        with pytest.raises(lr.DataError, match="must be held out"):
+            capacity(lr.UncertainParameter(5, each, rows))[0].train()
+
+
+def test_a_box_plus_a_point_holds_its_own_points():
+    region = lr.Box([0.1, 0.7], 0.3, 1) + lr.Ellipsoidal([0.2, 1.1], 1, 0)
+    assert region.contains(
+        np.random.default_rng(0).uniform(-0.29, 0.29, (99, 2)) + np.r_[0.3, 1.8]
+    ).all()
+
+
+def test_a_polyhedron_with_an_entry_pinned_at_zero():
+    segment = lr.Polyhedral(np.r_[np.eye(2), -np.eye(2)], [2e3, 0, 0, 0]).scaled(0.5)
+    assert segment.contains([[501, 0], [499, 0]]).tolist() == [True, False]
+
+
 def test_known_values_that_recur_in_the_data_spend_no_rows():
     rows = np.random.default_rng(0).integers(3, size=200)
     assert capacity(lr.UncertainParameter((), lr.Scenarios([0, 1, 2]), rows))[0].train().issued

@@ -30,8 +30,8 @@ def capacity(seed=0, rows=600):
 def failing(monkeypatch, when):
     attempt, calls = ConeSolver._attempt, iter(range(10**9))
 
-    def flaky(*arguments):
-        answer = attempt(*arguments)
+    def flaky(*arguments, **settings):
+        answer = attempt(*arguments, **settings)
         return (
             replace(answer, status="NumericalError", x=answer.x * np.nan)
             if when(next(calls))

@@ -182,6 +182,8 @@ def test_long_sums_and_deep_recursions():
         stock = 0.99 * stock + x[t] - u[t]
         limits.append(stock >= 0)
     assert worst(cp.sum(x), *limits) == approx(200)
+    deep = lr.RobustProblem(cp.Minimize(cp.sum(x) + 0 * stock), limits)
+    assert deep.solve(tiebreak="center") == approx(200)
     backlog = 0
     for t in range(200):
         backlog = cp.pos(backlog + u[t] - 0.5)

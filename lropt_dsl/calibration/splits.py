@@ -8,6 +8,7 @@ import numpy as np
 from lropt_dsl.arrays import Array
 from lropt_dsl.calibration.certificate import allowed_violations, rows_needed, smallest_eta
 from lropt_dsl.errors import DataError
+from lropt_dsl.sets.scenarios import among
 
 LEARNING_ROWS = 10  # The fewest rows to leave for fitting a set.
 CERTIFIED_SHARE, VALIDATED_SHARE = 0.3, 0.15
@@ -20,6 +21,23 @@ class Split:
     training: Array
     validation: Array
     certificate: Array
+
+
+def copied(rows: Array, points: Array) -> Array:
+    """Which rows to take for the source of some points.
+
+    A value that recurs does not show which of its rows were copied. As large a share of them is
+    taken as of the rows that occur once, so that the rest are still a fair sample.
+    """
+    spent = among(rows, points) if len(points) else np.zeros(len(rows), dtype=bool)
+    if not spent.any():
+        return spent
+    _, value, counts = np.unique(rows, return_inverse=True, return_counts=True, axis=0)
+    once = counts[value] == 1
+    found = (spent & once).sum()  # If these are few, the points are known values and no copy.
+    is_copy = found >= max(5, len(np.unique(points, axis=0)) / 2)
+    share = found / once.sum() if is_copy else 0
+    return (spent & once) | (~once & (np.random.default_rng(0).random(len(rows)) < share))
 
 
 def unspent_first(spent: Array, needed: int, rng: np.random.Generator) -> tuple[Array, int]:

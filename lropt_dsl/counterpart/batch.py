@@ -81,17 +81,15 @@ class Batch:
                 # A warm start would let one instance settle the next one's ties.
                 options = {"solver": solver.default_solver(problem), "warm_start": False}
                 with contextlib.suppress(SolveError, ValueError):  # Such as infinite numbers.
-                    solver.solve(problem, options)
+                    bounds = solver.solve(problem, options)
                     result.statuses[i], result.values[i] = problem.status, problem.value
                     for variable, rows in result.decisions.items():
                         rows[i] = dense(variable) if problem.status in SOLVED else np.nan
+                        result.errors[variable][i] = bounds(variable)
         return result
 
     def _directly(self, cones: Parametrized, values: list[Any], count: int) -> Solutions:
-        statuses, costs, x = cones.solve(values, count)
-        decisions = {}
-        for variable in self.model.variables:
-            place = cones.program.variables[variable.id]
-            columns = x[:, place : place + variable.size].T
-            decisions[variable] = columns.reshape(*variable.shape[::-1], count).T
-        return Solutions(statuses, self.model.sense * costs, decisions)
+        statuses, costs, x, bounds = cones.solve(values, count)
+        places = {variable: cones.program.places(variable) for variable in self.model.variables}
+        both = ({v: each[:, place] for v, place in places.items()} for each in (x, bounds))
+        return Solutions(statuses, self.model.sense * costs, *both)

@@ -218,37 +218,35 @@ class Point:
             self._values[block] = value
         return self._values[block]
 
-    def sizes(self, form: Form, floor: float = 0.0) -> Array:
-        """`coefficients` as they would be if nothing cancelled.
+    def nudged(self, errors: Mapping[Any, Array]) -> "Point":
+        """The point with every decision moved by a bound on its error."""
+        decisions = {variable: x + errors[variable] for variable, x in self.decisions.items()}
+        return Point(self.evaluator, self.instances, decisions)
 
-        With a `floor`, a variable counts at its largest entry, held between that and 1. A solver's
-        noise in an entry near zero is relative to this.
-        """
+    def uncertainties(self, form: Form, nudged: "Point") -> Array:
+        """A bound on the error in each of `coefficients`, from the decisions' and from rounding."""
         plan, plain = self.evaluator.plan(form), Algebra()
-        if (plan, floor) not in self._values:
-            sizes = [abs(self._decision(block)) for block in plan.decisions]
-            if floor:
-                sizes = [v.max(axis=1, keepdims=True).clip(floor, 1) + 0 * v for v in sizes]
-            features = plain.join(sizes)[:, plan.decision] * abs(self._weights(plan))
-            self._values[plan, floor] = plain.linear(plan.magnitudes, features)
-        return self._values[plan, floor]
+        if (plan, nudged) not in self._values:
+            here, there = (
+                plain.join(list(map(p._decision, plan.decisions))) for p in (self, nudged)
+            )
+            with np.errstate(invalid="ignore"):  # A nudge may leave a term's domain.
+                moves = np.fmax(abs(there - here), 1e-12 * abs(here))
+            features = moves[:, plan.decision] * abs(self._weights(plan))
+            self._values[plan, nudged] = plain.linear(plan.magnitudes, features)
+        return self._values[plan, nudged]
 
-    def magnitudes(self, form: Form, typical: Mapping[Any, Array]) -> Array:
-        """The size of each row's piecewise linear terms before they cancel, for each instance.
-
-        `typical` has a size for each entry of each uncertain parameter.
-        """
-        plan, plain, symbols = self.evaluator.plan(form), Algebra(), [np.ones((1, 1))]
+    def errors(self, form: Form, nudged: "Point", typical: Mapping[Any, Array]) -> Array:
+        """Roughly the same for each row, given the size of each uncertain parameter's entries."""
+        plan, plain = self.evaluator.plan(form), Algebra()
+        sizes, inherited = [np.ones((1, 1))], [np.zeros((1, 1))]
         for block in plan.symbols[1:]:
-            if not block.width:
-                symbols.append(typical[block.expression][None])
-            elif block.kind not in PIECEWISE:
-                symbols.append(np.zeros((1, block.size)))
-            else:
-                if (block, "size") not in self._values:
-                    inputs = self.magnitudes(block.inner, typical)
-                    self._values[block, "size"] = inputs.reshape(-1, block.size, block.width).max(
-                        -1
-                    )
-                symbols.append(self._values[block, "size"])
-        return plan.totals(self.sizes(form) * plain.join(symbols)[:, plan.place])
+            none = np.zeros((1, block.size))
+            if block.width and block.kind in PIECEWISE and (block, nudged) not in self._values:
+                inputs = self.errors(block.inner, nudged, typical)
+                self._values[block, nudged] = inputs.reshape(-1, block.size, block.width).max(-1)
+            sizes.append(none if block.width else typical[block.expression])
+            inherited.append(self._values.get((block, nudged), none))
+        total = self.uncertainties(form, nudged) * plain.join(sizes)[:, plan.place]
+        slopes = np.where(plan.symbol > 0, abs(self.coefficients(form)), 0)
+        return plan.totals(total + slopes * plain.join(inherited)[:, plan.place])

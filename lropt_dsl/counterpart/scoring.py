@@ -98,7 +98,7 @@ class Scorer:
         return cost + point.algebra.largest(values[..., self.of_objective])
 
     def probe(self, samples: Mapping[Any, Array]) -> Probe:
-        return Probe(self.pieces, self.cost, samples)
+        return Probe(self.pieces, samples)
 
     def scores(
         self, trial: Trial, solutions: Solutions, shift: float = 0.0, units: Array | None = None
@@ -114,14 +114,13 @@ class Scorer:
         violated, realized, excess = np.ones(shape, dtype=bool), *np.full((2, *shape), np.nan)
         probe = self.probe(trial.samples)
         for rows, columns in self._chunks(np.flatnonzero(solutions.solved[which]), shape[1]):
-            point = self.point(
-                trial.instances.take(which[rows]), solutions.take(which[rows]).decisions
-            )
+            part = solutions.take(which[rows])
+            point = self.point(trial.instances.take(which[rows]), part.decisions)
             samples = {
                 u: v[rows, None] if paired else v[None, columns] for u, v in trial.samples.items()
             }
             values = point.values(self.pieces, samples)
-            spreads, tolerances = probe(point, values[:, 0] if paired else None)
+            spreads, tolerances = probe(point, part.errors, samples if paired else None)
             violated[rows, columns] = ~(values <= tolerances[:, None]).all(axis=-1)
             realized[rows, columns] = self.realized(point, values)
             if units is not None:

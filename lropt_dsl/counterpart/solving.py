@@ -17,6 +17,7 @@ from lropt_dsl.counterpart.worst_case import worst_case
 from lropt_dsl.errors import RobustRuleError
 from lropt_dsl.modeling.tree import evaluated, substituted
 from lropt_dsl.sets.base import UncertaintySet
+from lropt_dsl.sets.scenarios import Scenarios
 from lropt_dsl.sets.wasserstein import Wasserstein
 from lropt_dsl.solvers import solver
 from lropt_dsl.solvers.cones import SOLVED
@@ -57,10 +58,14 @@ def _best_at_center(counterpart: Counterpart, options: dict[str, Any]) -> None:
     """Among the solutions with the optimal worst case, move to the best at the sets' centers."""
     model, problem = counterpart.model, counterpart.problem
     centers = {u: u.region().concrete().middle().reshape(u.shape) for u in model.uncertain}
-    nominal = type(model.objective)(substituted(model.objective.args[0], centers))
+    laws = {u: point for u, point in centers.items() if isinstance(u.region(), Wasserstein)}
+    central = Model(type(model.objective)(substituted(model.objective.args[0], laws)), [])
+    central.signs = model.signs
+    points = {u: Scenarios([centers[u]]).concrete() for u in central.uncertain}
+    nominal = Counterpart(central, points, {}, approximate=False).problem
     best = model.sense * problem.value
     optimal = model.cost <= best + 1e-8 * max(abs(best), float(abs(dense(model.bound))))
-    second = cp.Problem(nominal, [*problem.constraints, optimal])
+    second = cp.Problem(nominal.objective, [*nominal.constraints, *problem.constraints, optimal])
     first = {variable: variable.value for variable in model.variables}
     with borrowed([dual for each in problem.constraints for dual in each.dual_variables]):
         solver.solve(second, options)

@@ -9,68 +9,63 @@ from lropt_dsl.arrays import Array
 from lropt_dsl.counterpart.form import Form
 from lropt_dsl.counterpart.numeric import Point
 
-TOLERANCE = 1e-4  # The most that is allowed, as a share of how far the data moves a piece.
-NOISE = 1e-6  # Relative to the numbers beside it, anything less may be the solver's error.
+SHARE = 1e-3  # The most that is allowed, as a share of how far the data moves a piece.
+MARGIN = 30  # The bounds on the solver's error are about this many times its usual size.
 
 
 class Probe:
     """A few rows of the data, on which to see how far some pieces move."""
 
-    def __init__(self, pieces: Form, cost: Form, samples: Mapping[Any, Array]) -> None:
-        self.pieces, self.cost = pieces, cost
-        self.rows = {u: rows[None, :: max(1, len(rows) // 32)] for u, rows in samples.items()}
-        self.level = {u: _median(abs(rows[0])) for u, rows in self.rows.items()}
-        self.deviation = {u: _median(abs(v[0] - _median(v[0]))) for u, v in self.rows.items()}
+    def __init__(self, pieces: Form, samples: Mapping[Any, Array]) -> None:
+        count = max(map(len, samples.values()), default=1)
+        chosen = [some := np.arange(0, count, max(1, count // 32))]
+        for rows in samples.values():  # An entry with rare events must show one.
+            still = np.flatnonzero(np.ptp(rows[some], axis=0) == 0)
+            chosen.append(abs(rows[:, still] - rows[0, still]).argmax(axis=0))
+        index, self.pieces = np.unique(np.concatenate(chosen)), pieces
+        self.rows = {u: rows[None, index] for u, rows in samples.items()}
+        self.deviation = {u: _deviation(v, 0 * v[:, 0]) for u, v in self.rows.items()}
+        self.level = {
+            u: np.maximum(np.sort(abs(v), axis=1)[:, len(index) // 2], self.deviation[u])
+            for u, v in self.rows.items()
+        }
 
-    def __call__(self, point: Point, own: Array | None = None) -> tuple[Array, Array]:
+    def __call__(
+        self, point: Point, errors: Mapping[Any, Array], own: Mapping[Any, Array] | None = None
+    ) -> tuple[Array, Array]:
         """For each instance and piece, its standard deviation and its tolerance.
 
-        `own` has the values on each instance's own row. They vary only by what the contexts leave
-        unexplained, which can be a tiny part of the whole.
+        Args:
+            point: The decisions.
+            errors: A bound on the solver's error in each.
+            own: Each instance's own realization, if it meets no other.
         """
-        plan, values = point.evaluator.plan(self.pieces), point.values(self.pieces, self.rows)
-        values = np.where(np.isfinite(values), values, 0)  # Outside a term's domain.
-        size = point.magnitudes(self.pieces, self.level)
-        noise = NOISE * point.sizes(self.pieces, 1e-2)
-        sway = _typical_deviation(values, 1e-13 * size)
-        off = self._is_off(point, size, sway, noise)
-        # On flat data, large terms can cancel and leave only noise to move the piece.
-        each = [
-            self.deviation.get(block.expression, np.zeros(block.size)) for block in plan.symbols
-        ]
-        slopes = np.where(plan.symbol > 0, abs(point.coefficients(self.pieces)), 0)
-        swings = slopes * np.concatenate(each)[plan.place]
-        sway = sway * (sway > NOISE * plan.totals(swings))
-        if own is not None:
-            given = _typical_deviation(own[None], 1e-13 * size.max(axis=0, keepdims=True))
-            sway = np.minimum(sway, np.where(given > 0, given, np.inf))
-        error = NOISE * size + plan.totals(noise * (plan.symbol == 0))
-        allowed = np.where(sway > 0, np.minimum(TOLERANCE * sway, error), NOISE / 10 * size)
-        return values.std(axis=1), np.where(off, np.inf, allowed)
-
-    def _is_off(self, point: Point, size: Array, sway: Array, noise: Array) -> Array:
-        """Which pieces hold everywhere, since they have no uncertainty or have been set to zero."""
-        plan, sizes = point.evaluator.plan(self.pieces), point.sizes
-        # The certain part must offset the noise in the rest, which large data magnifies.
-        offset = NOISE * sizes(self.pieces) + 1e-2 * sizes(self.pieces, 1.0)
-        clear = abs(point.coefficients(self.pieces)) > np.where(plan.symbol > 0, noise, offset)
+        pieces, plan, nudged = self.pieces, point.evaluator.plan(self.pieces), point.nudged(errors)
+        level = self.level if own is None else {u: abs(rows[:, 0]) for u, rows in own.items()}
+        error, values = point.errors(pieces, nudged, level), point.values(pieces, self.rows)
+        sizes = abs(point.coefficients(pieces))
+        clear = sizes > point.uncertainties(pieces, nudged)
+        # A piece holds everywhere if it has no uncertainty, or has been set to zero.
         off = (plan.totals(1.0 * clear) == 0) | (plan.totals(1.0 * plan.symbol[None]) == 0)
-        if (off & (sway > 0)).any():  # Unless small coefficients meet large uncertainty.
-            cost = point.magnitudes(self.cost, self.level)
-            largest = np.maximum(size.max(axis=1, keepdims=True), cost)
-            off &= (sway <= NOISE * size) | (size <= NOISE * largest)
-        return off
+        # Beside a large offset, the bound on the error can exceed all that the data does.
+        each = [self.deviation.get(b.expression, np.zeros((1, b.size))) for b in plan.symbols]
+        slopes = np.where(clear & (plan.symbol > 0), sizes, 0)
+        swing = plan.totals(slopes * np.hstack(each)[:, plan.place])
+        sway = _deviation(values, error / MARGIN)
+        if own is not None:  # A context may explain nearly all of the movement.
+            paired = point.values(pieces, own).swapaxes(0, 1)
+            given = _deviation(paired, error.mean(axis=0, keepdims=True) / MARGIN)
+            sway = np.where(given > 0, given, sway)
+        moved = np.where(sway > 0, sway, np.where(swing > 0, swing, np.inf))
+        spreads = np.where(np.isfinite(values), values, 0).std(axis=1)
+        return spreads, np.where(off, np.inf, np.fmin(error, SHARE * moved))
 
 
-def _median(rows: Array) -> Array:
-    return np.sort(rows, axis=0)[len(rows) // 2]
-
-
-def _typical_deviation(values: Array, rounding: Array) -> Array:
-    """The median distance from the median, among realizations that differ from it at all."""
-    values = np.sort(np.where(np.isfinite(values), values, 0), axis=1)
+def _deviation(values: Array, least: Array) -> Array:
+    """Along axis 1, the median distance from the median, among those above `least`; or else 0."""
+    values = np.sort(np.where(np.isfinite(values), values, 0), axis=1)  # Off a term's domain.
     count = values.shape[1]
     distances = np.sort(abs(values - values[:, [count // 2]]), axis=1)
-    equal = (distances <= rounding[:, None]).sum(axis=1, keepdims=True)
+    equal = (distances <= least[:, None]).sum(axis=1, keepdims=True)
     middle = np.take_along_axis(distances, (equal + count - 1) // 2, axis=1)
     return (middle * (equal < count))[:, 0]

@@ -52,6 +52,14 @@ class Survey:
                 "has no counterpart.",
                 "Write a bound as a constraint, `x <= u`, and a**u as `cp.exp(u * np.log(a))`.",
             )
+        if found and is_a(type(node), cp.Variable) and not all(map(_is_linear, node.bounds or ())):
+            raise RobustRuleError(
+                node, "Its bounds are not linear in the parameters.", "Write them as constraints."
+            )
+        if is_a(type(node), (cp.PowCone3D, cp.PowConeND)) and node.alpha.parameters():
+            raise RobustRuleError(
+                node, "A cone's exponent is fixed on compiling.", "Give a number, not a parameter."
+            )
         for child in arguments(node):
             found |= self.holds[id(child)]
             self.uses[id(child)] += 1
@@ -158,6 +166,10 @@ class Translator:
             sign = sign_of(node) or self._signs.get(node, 0)
             return self.space.decision(Block(node, node.size, sign=sign))
         return self.whole(node, _curvature(node))
+
+
+def _is_linear(bound: Any) -> bool:
+    return not isinstance(bound, cp.Expression) or (bound + cp.Variable() == 0).is_dpp()
 
 
 def _rule(table: Mapping[type, Callable[..., Form]], node: Any) -> Callable[..., Form] | None:

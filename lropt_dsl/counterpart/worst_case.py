@@ -17,7 +17,6 @@ from lropt_dsl.counterpart.model import Model
 from lropt_dsl.counterpart.numeric import Evaluator, Point
 from lropt_dsl.counterpart.quadratic import QuadraticRow
 from lropt_dsl.counterpart.space import Terms, check_curvature
-from lropt_dsl.counterpart.tolerance import NOISE
 from lropt_dsl.counterpart.translate import Survey, Translator
 from lropt_dsl.counterpart.vertices import critical_points
 from lropt_dsl.counterpart.worst_result import WorstCase
@@ -110,7 +109,8 @@ class _Search:
             return None
         point = Point(Evaluator(self.space), Instances({}, 1), values)
         plan, numbers = point.evaluator.plan(form), point.coefficients(form)[0]
-        noise = NOISE / 10 * (point.sizes(form)[0] + point.sizes(form, 1e-2)[0])
+        errors = {leaf: 1e-7 * abs(value).max(initial=1e-2) for leaf, value in values.items()}
+        noise = point.uncertainties(form, point.nudged(errors))[0]
         numbers = numbers * ((abs(numbers) > noise) | (plan.symbol == 0))
         return self._largest(Form.of(form.size, plan.row, numbers, plan.symbol), parent)
 

@@ -60,17 +60,19 @@ class Layer:
         units = first.scaling
         if units is not None and units.origin is None and abs(first.x / units.columns).max() > 1e-2:
             scaling = units
-        self._units, self._places = tensor(scaling.columns), {}
-        for variable in counterpart.model.variables:
-            start = self.cones.program.variables[plain.get(variable, variable).id]
-            order = np.arange(variable.size).reshape(variable.shape, order="F")
-            self._places[variable] = torch.from_numpy(np.array(start + order))
+        self._units, program = tensor(scaling.columns), self.cones.program
+        self._places = {v: program.places(plain.get(v, v)) for v in counterpart.model.variables}
         scaled, theta, x = _in_units(self.cones, scaling)
         theta.value, inputs = stack[:-1, 0], scaled.parameters()
         self._picks = [slice(None) if each is theta else each.index for each in inputs]
         options = {"solver": backend.upper(), "solver_args": dict(BACKENDS[backend])}
         with quiet():
             self._layer = CvxpyLayer(scaled, inputs, [x], canon_backend="COO", **options)
+
+    def errors(self, decisions: Mapping[cp.Variable, Array]) -> dict[cp.Variable, Array]:
+        """A bound on the solver's error in some of this layer's decisions."""
+        units = self._units.numpy()
+        return {v: 1e-6 * np.maximum(abs(x), units[self._places[v]]) for v, x in decisions.items()}
 
     def __call__(
         self, arrays: Mapping[Any, Mapping[str, torch.Tensor]], instances: Instances
@@ -103,7 +105,9 @@ class Layer:
                     solved[np.flatnonzero(solved)] = good
                     continue
             x = x * self._units
-            return solved, {variable: x[:, place] for variable, place in self._places.items()}
+            return solved, {
+                variable: x[:, torch.from_numpy(place)] for variable, place in self._places.items()
+            }
         return solved, {}
 
 

@@ -26,12 +26,12 @@ class Units:
         self.probe = scorer.probe(samples)
         self.rows: Any = None
 
-    def observe(self, point: Point) -> Array:
+    def observe(self, point: Point, errors: Mapping[Any, Array]) -> Array:
         """Follow the spreads at some decisions, and return which of their pieces move at all.
 
         A piece that does not move cannot be violated. If it is tight, it would pin the CVaR at 0.
         """
-        spread, tolerances = self.probe(point)
+        spread, tolerances = self.probe(point, errors)
         moved = spread > tolerances
         typical = (spread * moved).sum(axis=0) / np.maximum(moved.sum(axis=0), 1)
         rows = np.zeros(self.scorer.rows)
@@ -78,7 +78,7 @@ class Objective:
             samples = {u: values[rows, None] for u, values in trial.samples.items()}
         instances, scorer = trial.instances.take(index), self.scorer
         numbers = {v: x.detach().numpy() for v, x in decisions.items()}
-        moved = self.units.observe(scorer.point(instances, numbers))
+        moved = self.units.observe(scorer.point(instances, numbers), self.layer.errors(numbers))
 
         point = scorer.point(instances, decisions, Tensors())
         values = point.values(scorer.pieces, {u: tensor(rows) for u, rows in samples.items()})

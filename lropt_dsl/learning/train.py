@@ -155,9 +155,8 @@ class Training:
         units = Units(self.scorer, trial.samples, self.options.goal)
         if not len(solved):
             raise TrainingError("The learned set has no solution at any size. Pass learn='size'.")
-        units.observe(
-            self.scorer.point(trial.instances.take(solved), solutions.take(solved).decisions)
-        )
+        part = solutions.take(solved)
+        units.observe(self.scorer.point(trial.instances.take(solved), part.decisions), part.errors)
         curve.measure_risk(units.rows)
         return curve.size_for_risk(0.05 if self.options.beta else 1e-4)
 

@@ -8,12 +8,13 @@ import numpy as np
 
 from lropt_dsl.arrays import Array, Shape, dense, number, whole
 from lropt_dsl.calibration.conformal import calibration_split, conformal_quantile, conformal_rank
+from lropt_dsl.calibration.splits import copied
 from lropt_dsl.errors import DataError, ModelError
 from lropt_dsl.modeling.context import ContextParameter
 from lropt_dsl.modeling.data import Observations, check_paired, read, read_shape
 from lropt_dsl.sets.base import Sample, UncertaintySet
 from lropt_dsl.sets.norm_ball import Ellipsoidal
-from lropt_dsl.sets.scenarios import among, flat_rows
+from lropt_dsl.sets.scenarios import flat_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,11 +148,10 @@ class UncertainParameter(cp.Parameter):
             source = each.origin and each.origin.observations
             if source and np.array_equal(source.values, self.observations.values):
                 spent |= np.bincount(each.origin.unseen, minlength=len(rows)) == 0
+            elif source:
+                spent |= copied(rows, np.delete(source.flat, each.origin.unseen, axis=0))
             if (points := each.arrays().get("points", each.arrays().get("centers"))) is not None:
-                # A value that recurs is one of a few that are known, rather than a copied row.
-                equal = np.flatnonzero(among(rows, flat_rows(points)))
-                _, first, counts = np.unique(rows[equal], True, return_counts=True, axis=0)
-                spent[equal[first[counts == 1]]] = True
+                spent |= copied(rows, flat_rows(points))
         return spent
 
     def calibrate(self, alpha: float = 0.05, seed: int = 0) -> UncertaintySet:

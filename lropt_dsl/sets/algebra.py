@@ -330,8 +330,11 @@ class MinkowskiSum(Combination):
             return None
         for i, (ball, box) in enumerate([aligned, aligned[::-1]]):
             if isinstance(box, Box):
-                widths, offsets = abs(box.stretch().diagonal()), points - box.middle()
-                return i, offsets - np.clip(offsets - ball.middle(), -widths, widths)
+                widths, offsets = (
+                    abs(box.stretch().diagonal()),
+                    points - (box.middle() + ball.middle()),
+                )
+                return i, ball.middle() + (offsets - np.clip(offsets, -widths, widths))
         return None
 
     def scores(self, points: Array) -> Array:

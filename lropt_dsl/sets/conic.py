@@ -1,6 +1,6 @@
 """Any set of DCP constraints as a cone program, and its support function by duality."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from types import SimpleNamespace
@@ -13,7 +13,8 @@ import scipy.sparse as sp
 from lropt_dsl.arrays import Array, flat, gather, summing
 from lropt_dsl.sets.directions import Constraints, check_dense
 from lropt_dsl.sets.programs import unanswered
-from lropt_dsl.solvers.cones import ConeSolver, columns_of
+from lropt_dsl.solvers.boost import Legs
+from lropt_dsl.solvers.cones import Answer, ConeSolver, columns_of
 from lropt_dsl.solvers.scaling import Numbers, Pattern, equilibrated
 
 
@@ -75,20 +76,38 @@ class ConicForm:
         constraints += in_cones(multipliers @ basis, self.cones, dual=True)
         return self.b @ multipliers @ basis
 
+    @cached_property
+    def _pattern(self) -> Pattern:
+        A, none = self.A, np.zeros(0, dtype=int)
+        return Pattern(A.shape, A.indices, columns_of(A.indptr), (none, none), self.cones)
+
+    def _numbers(self, direction: Array) -> Numbers:
+        cost = np.bincount(self.places, -direction, self.A.shape[1])
+        return Numbers(self.A.data, self.b, np.zeros(0), cost)
+
+    def _solve(self, solver: ConeSolver, direction: Array) -> Answer:
+        scaling, boost = solver.units(numbers := self._numbers(direction))
+        if not direction.any():  # With no cost to magnify, a tiny gap would pass for a point.
+            scaling = scaling or equilibrated(self._pattern, numbers)
+        return solver.solve(numbers, scaling, boost)
+
+    def balanced(self) -> "ConicForm":
+        """The same set with its cones in balance, which cannot be restored in their duals."""
+        pattern, numbers = self._pattern, self._numbers(zero := np.zeros(self.dimension))
+        if Legs.of(pattern, numbers) is None:
+            return self
+        boost = self._solve(ConeSolver(pattern, {}), zero).boost
+        assert boost is not None
+        own = boost.applied(pattern, numbers)
+        return replace(self, A=pattern.matrix(own.A).tocsc(), b=own.b)
+
     def maximize(self, directions: Array) -> tuple[Array, Array]:
         """The support function and its maximizers. A point is NaN where the value is infinite."""
-        A, none = self.A, np.zeros(0, dtype=int)
-        pattern = Pattern(A.shape, A.indices, columns_of(A.indptr), (none, none), self.cones)
-        solver = ConeSolver(pattern, {})
+        solver = ConeSolver(self._pattern, {})
         values, points = np.empty(len(directions)), np.full(directions.shape, np.nan)
         for i, row in enumerate(directions):
             length = abs(row).max() or 1.0
-            cost = np.bincount(self.places, -row / length, A.shape[1])
-            numbers = Numbers(A.data, self.b, np.zeros(0), cost)
-            scaling, boost = solver.units(numbers)
-            if not row.any():  # With no cost to magnify, a tiny gap would pass for a point.
-                scaling = scaling or equilibrated(pattern, numbers)
-            answer = solver.solve(numbers, scaling, boost)
+            answer = self._solve(solver, row / length)
             if answer.status.endswith("Solved"):
                 values[i], points[i] = -answer.obj_val * length, answer.x[self.places]
             elif answer.status.endswith("Infeasible"):

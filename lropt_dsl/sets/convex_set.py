@@ -60,7 +60,7 @@ class ConvexSet(UncertaintySet):
         self._check_by_solving()
 
     def support(self, directions: Directions, constraints: Constraints) -> cp.Expression:
-        return self._conic.support(directions.dense(), constraints)
+        return self.definition.balanced.support(directions.dense(), constraints)
 
     def membership(self, point: cp.Expression) -> Constraints:
         return self._conic.membership(point)
@@ -89,6 +89,10 @@ class Definition:
     @cached_property
     def form(self) -> ConicForm:
         return ConicForm.of(self.point, list(map(_unsquared, self.constraints)))
+
+    @cached_property
+    def balanced(self) -> ConicForm:
+        return self.form.balanced()
 
     @cached_property
     def comparisons(self) -> list[cp.Constraint] | None:

@@ -111,7 +111,7 @@ class Polyhedral(UncertaintySet):
         if not (np.isfinite(values).all() and roomy.all()):
             inner = super().middle()
         slack = bounds - rows @ inner
-        loose = np.flatnonzero(slack > 1e-7 * (abs(rows) @ abs(inner)))
+        loose = np.flatnonzero(slack > 1e-7 * (abs(rows) @ (abs(inner) + 1 / units)))
         point = cp.Variable(self.dimension)
         room = cp.multiply(self._bounds[loose] - self._rows[loose] @ point, 1 / slack[loose])
         if len(loose):

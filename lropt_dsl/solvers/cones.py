@@ -18,6 +18,7 @@ from lropt_dsl.solvers.scaling import (
     Pattern,
     Scaling,
     equilibrated,
+    error_bounds,
     is_comfortable,
     magnified,
 )
@@ -78,7 +79,7 @@ class ConeSolver:
         for _ in range(3):  # What is squared may be a small difference of large numbers.
             if answer.boost is None or not answer.status.endswith("Solved"):
                 break
-            better = answer.boost.corrected(self.pattern, numbers, answer)
+            better = answer.boost.corrected(self.pattern, numbers, answer.x)
             if better is None:
                 break
             second = self._solve(numbers, *self.units(numbers, better))
@@ -126,11 +127,20 @@ class ConeSolver:
         return second if second.status == "Solved" and better else answer
 
     def _rescued(self, numbers: Numbers, answer: Answer) -> Answer:
-        """Try other units, and shorter steps, which get exponential cones past a stall."""
+        """Try other units, shorter steps for exponential cones, and a firmer factorization."""
         scaling = answer.scaling
         other = equilibrated(self.pattern, numbers) if scaling is None else None
-        for units, step in ((scaling, 0.8), (other, None), (other, 0.8)):
-            second = self._attempt(numbers, units, step)
+        short, firm = {"max_step_fraction": 0.8}, {"static_regularization_constant": 1e-7}
+        plain = {"equilibrate_enable": False}
+        tries: list[Any] = [
+            (scaling, short),
+            (other, {}),
+            (other, short),
+            (scaling, firm),
+            (scaling, plain),
+        ]
+        for units, settings in tries:
+            second = self._attempt(numbers, units, **settings)
             close = abs(second.obj_val - answer.obj_val) <= 1e-3 * abs(answer.obj_val)
             if units is None and scaling is not None and "Almost" in answer.status and not close:
                 continue  # Units that were found unsuitable do not overrule a near miss.
@@ -140,11 +150,9 @@ class ConeSolver:
                 answer = second
         return answer
 
-    def _attempt(
-        self, numbers: Numbers, scaling: Scaling | None, step: float | None = None
-    ) -> Answer:
+    def _attempt(self, numbers: Numbers, scaling: Scaling | None, **changes: Any) -> Answer:
         own = numbers if scaling is None else scaling.applied(self.pattern, numbers)
-        settings = self._settings if step is None else self._with(max_step_fraction=step)
+        settings = self._with(**changes) if changes else self._settings
         self._A.data, self._P.data = own.A.tolist(), own.P.tolist()
         solver = clarabel.DefaultSolver(
             self._P, own.q.tolist(), self._A, own.b.tolist(), self._cones, settings
@@ -232,11 +240,12 @@ class Parametrized:
                 usable &= np.isfinite(matrix @ stack).all(axis=0)
         return usable
 
-    def solve(self, values: list[Array], count: int) -> tuple[Array, Array, Array]:
-        """The status, least cost and solution of each of `count` instances."""
+    def solve(self, values: list[Array], count: int) -> tuple[Array, Array, Array, Array]:
+        """The status, least cost, solution and error bounds of each of `count` instances."""
         solver = self.solver
         statuses, costs = np.full(count, cp.SOLVER_ERROR, dtype=object), np.full(count, np.nan)
         x, step = np.full((count, self.pattern.shape[1]), np.nan), CHUNK // max(self.A.shape) + 1
+        errors = x.copy()
         for start in range(0, count, step):
             stack = self.stacked(values, start, min(step, count - start))
             usable = np.flatnonzero(self._is_usable(stack))
@@ -252,9 +261,10 @@ class Parametrized:
                 status = statuses[i] = cp.SOLVER_ERROR if status == cp.USER_LIMIT else status
                 if status in SOLVED:
                     costs[i], x[i] = answer.obj_val + constant, answer.x
+                    errors[i] = error_bounds(answer.x, answer.scaling)
                 elif status.startswith(("infeasible", "unbounded")):
                     costs[i] = np.inf if status.startswith("infeasible") else -np.inf
-        return statuses, costs, x
+        return statuses, costs, x, errors
 
 
 def _magnitudes(numbers: Numbers) -> tuple[int, ...]:

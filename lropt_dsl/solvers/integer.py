@@ -9,7 +9,15 @@ import numpy as np
 from lropt_dsl.arrays import Array
 from lropt_dsl.errors import SolveError
 from lropt_dsl.internals import integer_columns, integer_solution
-from lropt_dsl.solvers.scaling import Numbers, Pattern, Scaling, equilibrated, is_comfortable
+from lropt_dsl.solvers.boost import Boost, balanced
+from lropt_dsl.solvers.scaling import (
+    Numbers,
+    Pattern,
+    Scaling,
+    equilibrated,
+    error_bounds,
+    is_comfortable,
+)
 
 # HiGHS would stop 0.01% short.
 EXACT: dict[str, dict[str, Any]] = {cp.HIGHS: {"mip_rel_gap": 1e-9}, cp.SCIP: {}}
@@ -21,8 +29,36 @@ STRICT: dict[str, dict[str, Any]] = {
 
 def solve_integer(
     data: dict[str, Any], pattern: Pattern, numbers: Numbers, name: str, run: Any
-) -> Any:
-    """The solver's raw result. `run(data, options)` calls it, with defaults for its options."""
+) -> tuple[Any, Array]:
+    """The raw result of `run(data, default options)`, and bounds on its errors."""
+    boost, tried = balanced(pattern, numbers), list[Array]()
+    while True:
+        own = numbers
+        if boost is not None:
+            boost = _for_scip(boost, pattern, numbers)
+            if len(tried) == 4 or any(np.array_equal(boost.tilt, tilt) for tilt in tried):
+                break
+            tried.append(boost.tilt)
+            own = boost.applied(pattern, numbers)
+        raw, x, scaling = _solve(data, pattern, own, name, run)
+        # A solution may show that the cones need another balance.
+        if boost is None or x is None or (boost := boost.corrected(pattern, numbers, x)) is None:
+            break
+    return raw, error_bounds(np.zeros(pattern.shape[1]) if x is None else x, scaling)
+
+
+def _for_scip(boost: Boost, pattern: Pattern, numbers: Numbers) -> Boost:
+    """Large squares stay as they are. Balanced, a step of 1 would cost less than SCIP resolves."""
+    legs = boost.legs
+    moves = np.bincount(pattern.row, legs.turned(numbers, 0.5).A != 0, pattern.shape[0]) > 0
+    return replace(
+        boost, tilt=boost.tilt * moves[np.where(boost.tilt > 0, legs.first, legs.second)]
+    )
+
+
+def _solve(
+    data: dict[str, Any], pattern: Pattern, numbers: Numbers, name: str, run: Any
+) -> tuple[Any, Array | None, Scaling]:
     whole, (height, width) = integer_columns(data), pattern.shape
     scaling = Scaling(np.ones(height), np.ones(width), 1.0)
     if pattern.cones.soc or not is_comfortable(pattern, numbers):
@@ -41,7 +77,7 @@ def solve_integer(
             _survives_rounding(pattern, numbers, x, whole)
             and _is_in_cones(pattern, scaling.rows * numbers.measured_from(x, pattern).b)
         ):
-            return raw
+            return raw, x, scaling
     raise SolveError(
         "The solver's answer relies on an integer variable being very slightly fractional, or on "
         "a cone's tolerance. Make big-M constants as small as the model allows."

@@ -30,6 +30,15 @@ class Pattern:
         """A, given its nonzeros."""
         return sp.csr_array((entries, (self.row, self.column)), self.shape)
 
+    def triangles(self) -> tuple[Array, Array]:
+        """The rows of the semidefinite cones, and each one's row and column in its matrix."""
+        ends, start = [np.zeros((2, 0), dtype=int)], 0
+        for order in self.cones.psd:
+            ends.append(np.array(np.tril_indices(order)) + start)
+            start += order
+        both, first = np.hstack(ends), self.cones.zero + self.cones.nonneg + sum(self.cones.soc)
+        return first + np.arange(both.shape[1]), both
+
     def groups(self) -> Array:
         """A label for each row. The rows of one cone must share a factor, and so share a label."""
         cones = self.cones
@@ -83,6 +92,14 @@ class Scaling:
         )
 
 
+def error_bounds(x: Array, scaling: Scaling | None) -> Array:
+    """A generous bound on the error in each entry of a solution that was found in some units."""
+    units = 1.0 if scaling is None else scaling.columns
+    steps = abs(x if scaling is None or scaling.origin is None else x - scaling.origin) / units
+    largest = steps.max(axis=-1, keepdims=True, initial=0)
+    return units * (1e-6 * np.maximum(steps, 1) + 1e-8 * largest)
+
+
 def is_comfortable(pattern: Pattern, numbers: Numbers) -> bool:
     """Whether the program can be solved as it is."""
     sizes = abs(numbers.A)
@@ -112,10 +129,17 @@ def logarithms(
     The variables listed in `whole` are integers, and so keep their unit as the 1 beside b does.
 
     Returns:
-        The base-2 logarithm of the factor on each group of rows and on each variable, and whether
+        The base-2 logarithm of the factor on each row and on each variable, and whether
         they rest on bounds alone.
     """
-    width = pattern.shape[1]
+    # A semidefinite matrix takes a factor for each of its rows and columns: D X D.
+    width, (entries, ends) = pattern.shape[1], pattern.triangles()
+    labels, halves = (
+        groups.max(initial=-1) + 1 + np.arange(len(entries)),
+        np.zeros(sum(pattern.cones.psd)),
+    )
+    groups = groups.copy()
+    groups[entries] = labels
     row, column, size = groups[pattern.row], pattern.column, abs(numbers.A)
     # Rounding noise says nothing about units. Nor does a bound, which may be very loose.
     offsets = _largest(groups, abs(numbers.b))
@@ -144,19 +168,26 @@ def logarithms(
             slopes = links.weights / per_row[links.labels]
             excess = (links.weights * best[links.labels]).sum(axis=0)
             best[links.labels] -= slopes * excess / (slopes * links.weights).sum(axis=0)
+        if len(labels):
+            weights = np.bincount(row, minlength=len(rows))[labels] + 1e-9
+            misses = weights * (best[labels] - halves[ends].sum(axis=0))
+            pulls, totals = (np.bincount(ends.ravel(), np.tile(v, 2)) for v in (misses, weights))
+            halves += pulls / totals / 2
+            best[labels] = halves[ends].sum(axis=0)
         rows -= RELAXATION * (rows - best)
         error = columns + np.bincount(column, logs + rows[row], width + 1) / per_column
         columns -= RELAXATION * error
         if abs(error).max() < 0.05:
             break
     columns[whole] = columns[-1]
-    return rows + columns[-1], columns[:-1] - columns[-1], on_bounds
+    rows += columns[-1]
+    rows[labels] = np.round(halves + columns[-1] / 2)[ends].sum(axis=0)
+    return rows[groups], columns[:-1] - columns[-1], on_bounds
 
 
 def equilibrated(pattern: Pattern, numbers: Numbers, whole: Array | None = None) -> Scaling:
     """The powers of two nearest to `logarithms`, with a factor that brings the cost near 1."""
-    groups = pattern.groups()
-    rows, units, on_bounds = logarithms(pattern, numbers, groups, whole)
+    rows, units, on_bounds = logarithms(pattern, numbers, pattern.groups(), whole)
     rows, units = 2 ** np.round(rows), 2 ** np.round(units)
     linear = abs(numbers.q * units)
     curved = abs(numbers.P) * units[pattern.upper[0]] * units[pattern.upper[1]]
@@ -168,7 +199,7 @@ def equilibrated(pattern: Pattern, numbers: Numbers, whole: Array | None = None)
     costs = np.append(linear, curved)
     costs = costs[costs > 1e-9 * costs.max(initial=0)]
     cost = 2 ** -np.round(np.log2(costs).mean()) if len(costs) else 1.0
-    return Scaling(_capped(pattern, numbers, rows[groups]), units, float(cost))
+    return Scaling(_capped(pattern, numbers, rows), units, float(cost))
 
 
 def magnified(
@@ -192,7 +223,11 @@ def magnified(
         origin, shrink = x, max(old * size, 1e-5)
     factor = 1 / max(size, 1e-6 * (shrink**2 if origin is None else 1) / old) if size else old
     shifted = numbers if origin is None else numbers.measured_from(origin, pattern)
-    rows = _capped(pattern, shifted, units.rows / shrink)
+    rows, (entries, ends) = units.rows / shrink, pattern.triangles()
+    if len(entries) and origin is not None:  # Bring each matrix's diagonal nearer to 1.
+        diagonal = abs(rows * shifted.b)[entries[ends[0] == ends[1]]]
+        rows[entries] /= np.sqrt(diagonal.clip(1e-3, 1e3))[ends].prod(axis=0)
+    rows = _capped(pattern, shifted, rows)
     return Scaling(rows, units.columns * shrink, factor, origin)
 
 

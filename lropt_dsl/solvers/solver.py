@@ -1,20 +1,24 @@
 """Which solver takes a counterpart, and how it is called."""
 
 import copy
+from collections.abc import Callable
+from functools import cache, partial
 from typing import Any
 
 import cvxpy as cp
 import numpy as np
 import scipy.sparse as sp
 
+from lropt_dsl.arrays import Array, dense
 from lropt_dsl.errors import DataError, SolveError
-from lropt_dsl.internals import with_backend
-from lropt_dsl.solvers.cones import ConeSolver, Parametrized, columns_of
+from lropt_dsl.internals import columns, with_backend
+from lropt_dsl.solvers.cones import Answer, ConeSolver, Parametrized, columns_of
 from lropt_dsl.solvers.integer import solve_integer
-from lropt_dsl.solvers.scaling import Numbers, Pattern
+from lropt_dsl.solvers.scaling import Numbers, Pattern, error_bounds
 
 COMPILING = ("canon_backend", "enforce_dpp", "ignore_dpp")  # CVXPY's options for compiling,
 ELSEWHERE = ("bibtex", "gp", "method", "nlp", "qcp", "requires_grad", "solver_path")  # and others.
+Errors = Callable[[cp.Variable], Array]
 
 
 def default_solver(problem: cp.Problem) -> str:
@@ -34,10 +38,13 @@ def default_solver(problem: cp.Problem) -> str:
 
 def solve(
     problem: cp.Problem, options: dict[str, Any], program: Parametrized | None = None
-) -> None:
+) -> Errors:
     """Solve as `problem.solve(**options)` does, with better defaults.
 
     The problem's compiled `program`, if there are no options, spares CVXPY's work on parameters.
+
+    Returns:
+        A function that bounds the solver's error in a variable.
     """
     options = dict(options)
     solver = options.pop("solver", None)
@@ -50,7 +57,7 @@ def solve(
             numbers = program.numbers(stack)[0][0]
             _by_clarabel(problem, program.solver, numbers, program.program.unpacking, {})
         elif str(solver).upper() in own and plain:
-            _in_units(problem, str(solver).upper(), options)
+            return _in_units(problem, str(solver).upper(), options)
         else:
             with_backend(problem, problem.solve, solver=solver, **options)
     except SolveError:
@@ -59,9 +66,10 @@ def solve(
         raise SolveError(
             f"{error} The argument solver= takes one of {cp.installed_solvers()}."
         ) from None
+    return lambda variable: error_bounds(dense(variable).ravel(), None).reshape(variable.shape)
 
 
-def _in_units(problem: cp.Problem, name: str, options: dict[str, Any]) -> None:
+def _in_units(problem: cp.Problem, name: str, options: dict[str, Any]) -> Errors:
     """CVXPY compiles and unpacks, and in between the program is solved in units that suit it."""
     options.pop("warm_start", None)  # Without one, no answer depends on an earlier solve.
     verbose = bool(options.pop("verbose", False))
@@ -78,15 +86,23 @@ def _in_units(problem: cp.Problem, name: str, options: dict[str, Any]) -> None:
         )
 
     if name != cp.CLARABEL:
-        problem.unpack_results(solve_integer(data, pattern, numbers, name, run), chain, inverse)
-        return
+        raw, bounds = solve_integer(data, pattern, numbers, name, run)
+        problem.unpack_results(raw, chain, inverse)
+        return partial(_errors, bounds, cache(partial(columns, problem, data, chain)))
     try:
         solver = ConeSolver(pattern, options, verbose)
     except TypeError as error:
         raise DataError(
             f"{error} See Clarabel's settings, or name a solver with solver=."
         ) from None
-    _by_clarabel(problem, solver, numbers, (chain, inverse), options)
+    answer = _by_clarabel(problem, solver, numbers, (chain, inverse), options)
+    bounds = error_bounds(answer.x, answer.scaling)
+    return partial(_errors, bounds, cache(partial(columns, problem, data, chain)))
+
+
+def _errors(bounds: Array, places: Callable[[], Any], variable: cp.Variable) -> Array:
+    own = bounds[places()[variable]]
+    return own.reshape(variable.shape, order="F") if len(own) == variable.size else own.max()
 
 
 def _by_clarabel(
@@ -95,11 +111,12 @@ def _by_clarabel(
     numbers: Numbers,
     unpacking: Any,
     options: dict[str, Any],
-) -> None:
+) -> Answer:
     answer = solver.solve(numbers, *solver.units(numbers))
     if answer.status == "MaxIterations" and "max_iter" not in options:
         raise cp.SolverError("Clarabel did not converge. Check that the sets are bounded.")
     problem.unpack_results(answer, *unpacking)
+    return answer
 
 
 def _read(data: dict[str, Any]) -> tuple[Pattern, Numbers]:
