@@ -334,6 +334,7 @@ class MinkowskiSum(Combination):
                     abs(box.stretch().diagonal()),
                     points - (box.middle() + ball.middle()),
                 )
+                widths += 1e-14 * (abs(box.middle()) + abs(ball.middle()))  # For rounding.
                 return i, ball.middle() + (offsets - np.clip(offsets, -widths, widths))
         return None
 
