@@ -32,7 +32,10 @@ def copied(rows: Array, points: Array) -> Array:
     spent = among(rows, points) if len(points) else np.zeros(len(rows), dtype=bool)
     if not spent.any():
         return spent
-    _, value, counts = np.unique(rows, return_inverse=True, return_counts=True, axis=0)
+    units = abs(points).max(axis=0)
+    weights = (2 + np.cos(np.arange(len(units)))) / np.where(units > 0, units, 1)
+    keys = np.einsum("ij,j->i", rows, weights)  # Equal just for equal rows, and quick to sort.
+    _, value, counts = np.unique(keys, return_inverse=True, return_counts=True)
     once = counts[value] == 1
     found = (spent & once).sum()  # If these are few, the points are known values and no copy.
     is_copy = found >= max(5, len(np.unique(points, axis=0)) / 2)
