@@ -98,6 +98,13 @@ def distinct(keys: Array) -> tuple[Array, Array]:
     return np.unique(keys, return_inverse=True)
 
 
+def largest_by(labels: Array, sizes: Array) -> Array:
+    """For each label, the largest of its nonnegative sizes."""
+    result = np.zeros(labels.max(initial=-1) + 1)
+    np.maximum.at(result, labels, sizes)
+    return result
+
+
 def summing(groups: Array, count: int, weights: Any = 1.0) -> sp.csr_array:
     """The matrix that adds entry i, times its weight, into `groups[i]`."""
     size = len(groups)

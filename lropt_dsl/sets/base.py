@@ -70,7 +70,7 @@ class UncertaintySet:
     # Combining sets
 
     def __and__(self, other: "UncertaintySet") -> "UncertaintySet":
-        from lropt_dsl.sets.algebra import Intersection
+        from lropt_dsl.sets.intersection import Intersection
 
         return Intersection(self, other)
 
@@ -80,7 +80,7 @@ class UncertaintySet:
         return Union(self, other)
 
     def __add__(self, other: "UncertaintySet") -> "UncertaintySet":
-        from lropt_dsl.sets.algebra import MinkowskiSum
+        from lropt_dsl.sets.minkowski_sum import MinkowskiSum
 
         return MinkowskiSum(self, other)
 

@@ -8,10 +8,10 @@ import numpy as np
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.errors import DataError
-from lropt_dsl.sets.algebra import Intersection
 from lropt_dsl.sets.ball import Ball
 from lropt_dsl.sets.base import UncertaintySet
 from lropt_dsl.sets.frame import Frame, frame_of
+from lropt_dsl.sets.intersection import Intersection
 from lropt_dsl.sets.norm_ball import Box
 from lropt_dsl.sets.polyhedral import Polyhedral
 from lropt_dsl.sets.scale import Scale

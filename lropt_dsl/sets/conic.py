@@ -15,7 +15,8 @@ from lropt_dsl.sets.directions import Constraints, check_dense
 from lropt_dsl.sets.programs import unanswered
 from lropt_dsl.solvers.boost import Legs
 from lropt_dsl.solvers.cones import Answer, ConeSolver, columns_of
-from lropt_dsl.solvers.scaling import Numbers, Pattern, equilibrated
+from lropt_dsl.solvers.program import Numbers, Pattern
+from lropt_dsl.solvers.scaling import equilibrated
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from lropt_dsl.arrays import Array
-from lropt_dsl.solvers.scaling import Links, Numbers, Pattern, Scaling, equilibrated, logarithms
+from lropt_dsl.solvers.logarithms import Links, logarithms
+from lropt_dsl.solvers.program import Numbers, Pattern
+from lropt_dsl.solvers.scaling import Scaling, equilibrated
 
 FAR = 10.0  # Legs within two to this power of each other are left as they are.
 

@@ -13,15 +13,8 @@ import numpy as np
 from lropt_dsl.arrays import Array, dense, summing
 from lropt_dsl.internals import CLARABEL_STATUSES, ConeProgram, clarabel_cones, clarabel_settings
 from lropt_dsl.solvers.boost import Boost, balanced
-from lropt_dsl.solvers.scaling import (
-    Numbers,
-    Pattern,
-    Scaling,
-    equilibrated,
-    error_bounds,
-    is_comfortable,
-    magnified,
-)
+from lropt_dsl.solvers.program import Numbers, Pattern
+from lropt_dsl.solvers.scaling import Scaling, equilibrated, error_bounds, is_comfortable, magnified
 
 SOLVED = (cp.OPTIMAL, cp.OPTIMAL_INACCURATE)
 DECISIVE = ("Solved", "PrimalInfeasible", "DualInfeasible")

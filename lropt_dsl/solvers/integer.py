@@ -10,14 +10,8 @@ from lropt_dsl.arrays import Array
 from lropt_dsl.errors import SolveError
 from lropt_dsl.internals import integer_columns, integer_solution
 from lropt_dsl.solvers.boost import Boost, balanced
-from lropt_dsl.solvers.scaling import (
-    Numbers,
-    Pattern,
-    Scaling,
-    equilibrated,
-    error_bounds,
-    is_comfortable,
-)
+from lropt_dsl.solvers.program import Numbers, Pattern
+from lropt_dsl.solvers.scaling import Scaling, equilibrated, error_bounds, is_comfortable
 
 # HiGHS would stop 0.01% short.
 EXACT: dict[str, dict[str, Any]] = {cp.HIGHS: {"mip_rel_gap": 1e-9}, cp.SCIP: {}}

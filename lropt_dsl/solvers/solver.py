@@ -14,7 +14,8 @@ from lropt_dsl.errors import DataError, SolveError
 from lropt_dsl.internals import columns, with_backend
 from lropt_dsl.solvers.cones import Answer, ConeSolver, Parametrized, columns_of
 from lropt_dsl.solvers.integer import solve_integer
-from lropt_dsl.solvers.scaling import Numbers, Pattern, error_bounds
+from lropt_dsl.solvers.program import Numbers, Pattern
+from lropt_dsl.solvers.scaling import error_bounds
 
 COMPILING = ("canon_backend", "enforce_dpp", "ignore_dpp")  # CVXPY's options for compiling,
 ELSEWHERE = ("bibtex", "gp", "method", "nlp", "qcp", "requires_grad", "solver_path")  # and others.

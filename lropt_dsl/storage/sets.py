@@ -11,11 +11,13 @@ import scipy.sparse as sp
 from lropt_dsl.arrays import Shape, finite, whole
 from lropt_dsl.calibration.ball_count import COUNTS
 from lropt_dsl.errors import DataError, ModelError
-from lropt_dsl.sets.algebra import Combination, Intersection, MinkowskiSum, Union
+from lropt_dsl.sets.algebra import Combination, Union
 from lropt_dsl.sets.base import UncertaintySet
 from lropt_dsl.sets.budget import Budget
 from lropt_dsl.sets.contextual import Contextual
 from lropt_dsl.sets.convex_set import ConvexSet
+from lropt_dsl.sets.intersection import Intersection
+from lropt_dsl.sets.minkowski_sum import MinkowskiSum
 from lropt_dsl.sets.norm_ball import Box, Ellipsoidal, NormBall
 from lropt_dsl.sets.polyhedral import Polyhedral
 from lropt_dsl.sets.scenarios import Scenarios
