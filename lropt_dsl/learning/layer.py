@@ -70,9 +70,9 @@ class Layer:
             self._layer = CvxpyLayer(scaled, inputs, [x], canon_backend="COO", **options)
 
     def errors(self, decisions: Mapping[cp.Variable, Array]) -> dict[cp.Variable, Array]:
-        """A bound on the solver's error in some of this layer's decisions."""
+        """A bound on the error in some of its decisions, which are rougher than `solve()`'s."""
         units = self._units.numpy()
-        return {v: 1e-6 * np.maximum(abs(x), units[self._places[v]]) for v, x in decisions.items()}
+        return {v: 3e-5 * np.maximum(abs(x), units[self._places[v]]) for v, x in decisions.items()}
 
     def __call__(
         self, arrays: Mapping[Any, Mapping[str, torch.Tensor]], instances: Instances
