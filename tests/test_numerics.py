@@ -213,3 +213,10 @@ def test_a_span_past_double_precision_is_not_called_optimal():
     with pytest.warns(UserWarning, match="inaccurate"):
         problem.solve()
     assert problem.status == "optimal_inaccurate"
+
+
+def test_a_big_m_row_holds_even_if_its_switch_is_free():
+    u = lr.UncertainParameter(3, lr.Box([1, 1, 1.1], 0.2))
+    x, z = cp.Variable(3, nonneg=True), cp.Variable(3, boolean=True)
+    least(-u @ x, x <= 3e7 * z, cp.sum(x) == 1, cp.sum(z) <= 2)
+    assert (x.value[2], z.value[2]) == approx((1, 1))

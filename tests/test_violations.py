@@ -132,3 +132,30 @@ def test_small_contexts_keep_their_own_tolerance():
     u = lr.UncertainParameter(1, lr.Box(radius=1, context=z, predictor=Forecast()), rows)
     result = lr.RobustProblem(cp.Minimize(x[0]), [u <= x]).evaluate({u: rows, z: z.data})
     assert result.violation == (rows > 1.1 * z.data).mean()
+
+
+@pytest.mark.parametrize("kind", [lr.Box, lr.Ellipsoidal])
+def test_a_large_integer_or_matrix_entry_hides_no_violation(kind):
+    rows = np.random.default_rng(0).normal(1, 0.2, (500, 3))
+    u, x, X = (
+        lr.UncertainParameter(3, kind(1, 0.2, 1)),
+        cp.Variable(3),
+        cp.Variable((2, 2), PSD=True),
+    )
+    k = cp.Variable(3, integer=True)
+    for gain, limits in ((cp.sum(k), [x + k <= 3e6]), (X[1, 1], [X[1, 1] <= 3e4, x[0] == X[0, 0]])):
+        problem = lr.RobustProblem(cp.Maximize(2 * cp.sum(x) + gain), [u @ x <= 1, x >= 0, *limits])
+        problem.solve()
+        assert problem.evaluate(rows).violation == approx((rows @ x.value > 1).mean(), abs=0.004)
+
+
+def test_rows_on_the_boundary_break_no_nonlinear_constraint():
+    rows = np.random.default_rng(0).integers(1, 4, (100, 2))
+    u, x = lr.UncertainParameter(2, lr.Box.from_bounds(1, 3)), cp.Variable(2, nonneg=True)
+    for row in (cp.norm(u - x) <= 2, cp.sum_squares(u - x) <= 4, cp.log_sum_exp(u + x) <= 5):
+        assert lr.RobustProblem(cp.Maximize(cp.sum(x)), [row]).evaluate(rows).violation == 0
+
+
+def test_one_row_beside_a_large_offset():
+    u, x = lr.UncertainParameter((), lr.Box.from_bounds(1, 3)), cp.Variable()
+    assert lr.RobustProblem(cp.Minimize(x), [u + 1e6 <= x]).evaluate([3.5]).violation == 1

@@ -235,18 +235,3 @@ class Point:
             features = moves[:, plan.decision] * abs(self._weights(plan))
             self._values[plan, nudged] = plain.linear(plan.magnitudes, features)
         return self._values[plan, nudged]
-
-    def errors(self, form: Form, nudged: "Point", typical: Mapping[Any, Array]) -> Array:
-        """Roughly the same for each row, given the size of each uncertain parameter's entries."""
-        plan, plain = self.evaluator.plan(form), Algebra()
-        sizes, inherited = [np.ones((1, 1))], [np.zeros((1, 1))]
-        for block in plan.symbols[1:]:
-            none = np.zeros((1, block.size))
-            if block.width and block.kind in PIECEWISE and (block, nudged) not in self._values:
-                inputs = self.errors(block.inner, nudged, typical)
-                self._values[block, nudged] = inputs.reshape(-1, block.size, block.width).max(-1)
-            sizes.append(none if block.width else typical[block.expression])
-            inherited.append(self._values.get((block, nudged), none))
-        total = self.uncertainties(form, nudged) * plain.join(sizes)[:, plan.place]
-        slopes = np.where(plan.symbol > 0, abs(self.coefficients(form)), 0)
-        return plan.totals(total + slopes * plain.join(inherited)[:, plan.place])

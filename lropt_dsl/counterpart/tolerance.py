@@ -7,7 +7,7 @@ import numpy as np
 
 from lropt_dsl.arrays import Array
 from lropt_dsl.counterpart.form import Form
-from lropt_dsl.counterpart.numeric import Point
+from lropt_dsl.counterpart.numeric import Algebra, Plan, Point
 
 SHARE = 1e-3  # The most that is allowed, as a share of how far the data moves a piece.
 MARGIN = 30  # The bounds on the solver's error are about this many times its usual size.
@@ -42,15 +42,22 @@ class Probe:
         """
         pieces, plan, nudged = self.pieces, point.evaluator.plan(self.pieces), point.nudged(errors)
         level = self.level if own is None else {u: abs(rows[:, 0]) for u, rows in own.items()}
-        error, values = point.errors(pieces, nudged, level), point.values(pieces, self.rows)
-        sizes = abs(point.coefficients(pieces))
-        clear = sizes > point.uncertainties(pieces, nudged)
+        values, sizes = point.values(pieces, self.rows), abs(point.coefficients(pieces))
+        noise, typical = point.uncertainties(pieces, nudged), _by_coefficient(plan, level, 1.0)
+        error, clear = plan.totals(noise * typical), sizes > noise
+        if any(block.width for block in plan.symbols):  # A nonlinear term passes errors on.
+            with np.errstate(invalid="ignore"):
+                moves = np.nan_to_num(abs(nudged.values(pieces, self.rows) - values), posinf=0)
+            error = (
+                np.maximum(error, moves.max(axis=1)) + 1e-7 * plan.totals(sizes * typical) + 1e-100
+            )
         # A piece holds everywhere if it has no uncertainty, or has been set to zero.
         off = (plan.totals(1.0 * clear) == 0) | (plan.totals(1.0 * plan.symbol[None]) == 0)
         # Beside a large offset, the bound on the error can exceed all that the data does.
-        each = [self.deviation.get(b.expression, np.zeros((1, b.size))) for b in plan.symbols]
-        slopes = np.where(clear & (plan.symbol > 0), sizes, 0)
-        swing = plan.totals(slopes * np.hstack(each)[:, plan.place])
+        sizes = np.where(clear, sizes, 0)
+        slopes = np.where(plan.symbol > 0, sizes, 0)
+        swing = plan.totals(slopes * _by_coefficient(plan, self.deviation, 0.0))
+        swing = np.where(swing > 0, swing, plan.totals(sizes * typical))
         sway = _deviation(values, error / MARGIN)
         if own is not None:  # A context may explain nearly all of the movement.
             paired = point.values(pieces, own).swapaxes(0, 1)
@@ -59,6 +66,12 @@ class Probe:
         moved = np.where(sway > 0, sway, np.where(swing > 0, swing, np.inf))
         spreads = np.where(np.isfinite(values), values, 0).std(axis=1)
         return spreads, np.where(off, np.inf, np.fmin(error, SHARE * moved))
+
+
+def _by_coefficient(plan: Plan, numbers: Mapping[Any, Array], certain: float) -> Array:
+    """For each coefficient, the number of the entry that it multiplies; 0 for a nonlinear term."""
+    each = [numbers.get(block.expression, np.zeros((1, block.size))) for block in plan.symbols[1:]]
+    return Algebra().join([np.full((1, 1), certain), *each])[:, plan.place]
 
 
 def _deviation(values: Array, least: Array) -> Array:

@@ -11,12 +11,12 @@ from lropt_dsl.errors import SolveError
 from lropt_dsl.internals import integer_columns, integer_solution
 from lropt_dsl.solvers.boost import Boost, balanced
 from lropt_dsl.solvers.program import Numbers, Pattern
-from lropt_dsl.solvers.scaling import Scaling, equilibrated, error_bounds, is_comfortable
+from lropt_dsl.solvers.scaling import Scaling, equilibrated, is_comfortable
 
 # HiGHS would stop 0.01% short.
 EXACT: dict[str, dict[str, Any]] = {cp.HIGHS: {"mip_rel_gap": 1e-9}, cp.SCIP: {}}
 STRICT: dict[str, dict[str, Any]] = {
-    cp.HIGHS: {"mip_feasibility_tolerance": 1e-10},
+    cp.HIGHS: {"mip_feasibility_tolerance": 1e-10, "primal_feasibility_tolerance": 1e-10},
     cp.SCIP: {"scip_params": {"numerics/feastol": 1e-9}},
 }
 
@@ -38,7 +38,11 @@ def solve_integer(
         # A solution may show that the cones need another balance.
         if boost is None or x is None or (boost := boost.corrected(pattern, numbers, x)) is None:
             break
-    return raw, error_bounds(np.zeros(pattern.shape[1]) if x is None else x, scaling)
+    x, whole = np.zeros(pattern.shape[1]) if x is None else x, integer_columns(data)
+    # These solvers end at a vertex, so zeros are nearly exact however large a big M makes units.
+    errors = (1e-7 * abs(x) + 1e-11 * scaling.columns) * (10 if pattern.cones.soc else 1)
+    errors[whole] = 1e-9 + 2 * abs(x[whole] - x[whole].round())
+    return raw, errors
 
 
 def _for_scip(boost: Boost, pattern: Pattern, numbers: Numbers) -> Boost:
@@ -85,12 +89,14 @@ def _is_in_cones(pattern: Pattern, slack: Array) -> bool:
 
 
 def _survives_rounding(pattern: Pattern, numbers: Numbers, x: Array, whole: Array) -> bool:
-    """Whether the rows stay as they are when the integers are made exact."""
-    A = pattern.matrix(numbers.A)
-    rounded, sizes = x.copy(), np.full(len(x), abs(x).max() / 100)
+    """Whether the linear rows hold, and the others stay, when the integers are made exact."""
+    A, rounded = pattern.matrix(numbers.A), x.copy()
+    sizes = np.full(
+        len(x), max(abs(np.delete(x, whole)).max(initial=0), min(abs(x).max(), 1)) / 100
+    )
     rounded[whole], sizes[whole] = x[whole].round(), 0
-    slack, before = numbers.b - A @ rounded, numbers.b - A @ x
-    harm = np.minimum(abs(slack - before), abs(slack))
-    linear = np.arange(len(slack)) - pattern.cones.zero
-    harm[(linear >= 0) & (linear < pattern.cones.nonneg) & (slack >= 0)] = 0
-    return bool((harm <= 1e-5 * (abs(A) @ (abs(rounded) + sizes) + abs(numbers.b))).all())
+    slack, harm = numbers.b - A @ rounded, abs(A @ (rounded - x))
+    zero, linear = pattern.cones.zero, pattern.cones.zero + pattern.cones.nonneg
+    harm[:zero], harm[zero:linear] = abs(slack[:zero]), -slack[zero:linear]
+    terms = abs(A) @ (abs(rounded) + sizes) + abs(numbers.b)
+    return bool((harm <= 1e-5 * terms).all())

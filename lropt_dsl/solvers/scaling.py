@@ -42,7 +42,8 @@ def error_bounds(x: Array, scaling: Scaling | None) -> Array:
     units = 1.0 if scaling is None else scaling.columns
     steps = abs(x if scaling is None or scaling.origin is None else x - scaling.origin) / units
     largest = steps.max(axis=-1, keepdims=True, initial=0)
-    return units * (1e-6 * np.maximum(steps, 1) + 1e-8 * largest)
+    # An entry that should be zero is approached from inside, and so is the slowest to settle.
+    return units * (np.where(steps < 1e-5, 1e-6, 1e-7) * np.maximum(steps, 1) + 1e-9 * largest)
 
 
 def is_comfortable(pattern: Pattern, numbers: Numbers) -> bool:

@@ -103,7 +103,10 @@ def _in_units(problem: cp.Problem, name: str, options: dict[str, Any]) -> Errors
 
 def _errors(bounds: Array, places: Callable[[], Any], variable: cp.Variable) -> Array:
     own = bounds[places()[variable]]
-    return own.reshape(variable.shape, order="F") if len(own) == variable.size else own.max()
+    if len(own) == variable.size:
+        return own.reshape(variable.shape, order="F")
+    value: Any = 0 if variable.value is None else dense(variable)  # CVXPY holds only part of it.
+    return own.min() + 1e-6 * abs(value)
 
 
 def _by_clarabel(
