@@ -226,12 +226,8 @@ class Point:
     def uncertainties(self, form: Form, nudged: "Point") -> Array:
         """A bound on the error in each of `coefficients`, from the decisions' and from rounding."""
         plan, plain = self.evaluator.plan(form), Algebra()
-        if (plan, nudged) not in self._values:
-            here, there = (
-                plain.join(list(map(p._decision, plan.decisions))) for p in (self, nudged)
-            )
-            with np.errstate(invalid="ignore"):  # A nudge may leave a term's domain.
-                moves = np.fmax(abs(there - here), 1e-12 * abs(here))
-            features = moves[:, plan.decision] * abs(self._weights(plan))
-            self._values[plan, nudged] = plain.linear(plan.magnitudes, features)
-        return self._values[plan, nudged]
+        here, there = (plain.join(list(map(p._decision, plan.decisions))) for p in (self, nudged))
+        with np.errstate(invalid="ignore"):  # A nudge may leave a term's domain.
+            moves = np.fmax(abs(there - here), 1e-12 * abs(here))
+        features = moves[:, plan.decision] * abs(self._weights(plan))
+        return plain.linear(plan.magnitudes, features)

@@ -227,9 +227,13 @@ class UncertaintySet:
         return None
 
     @property
+    def has_parameters(self) -> bool:
+        return any(isinstance(array, cp.Expression) for array in self.arrays().values())
+
+    @property
     def may_be_empty(self) -> bool:
         """Whether another size, context or parameter value could leave it without points."""
-        return any(isinstance(array, cp.Expression) for array in self.arrays().values())
+        return self.has_parameters
 
     def check(self) -> None:
         """Refuse a set that is empty at its parameters' current values."""

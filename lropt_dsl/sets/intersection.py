@@ -21,7 +21,7 @@ class Intersection(Combination):
 
     def fit(self, shape: Shape, sample: Sample | None) -> UncertaintySet:
         fitted = super().fit(shape, sample)
-        fixed = not (fitted.contexts or self.omits_size or _has_parameters(fitted))
+        fixed = not (fitted.contexts or self.omits_size or fitted.has_parameters)
         points = fitted.finite_points() if fixed else None
         if points is None or not len(points):
             return fitted
@@ -103,7 +103,3 @@ class Intersection(Combination):
 
     def includes(self, points: Array) -> Array:
         return np.all([member.includes(points) for member in self.members], axis=0)
-
-
-def _has_parameters(combined: UncertaintySet) -> bool:
-    return any(isinstance(array, cp.Expression) for array in combined.arrays().values())

@@ -2,7 +2,6 @@
 
 from typing import Any, NoReturn
 
-import cvxpy as cp
 import numpy as np
 
 from lropt_dsl.arrays import Array, Shape, number, whole
@@ -57,7 +56,7 @@ class Wasserstein(UncertaintySet):
             raise DataError(f"order must be 1, 2 or np.inf; got {order!r}.")
         if support is not None and (not isinstance(support, UncertaintySet) or support.contexts):
             raise DataError("support must be a convex set, such as Box.from_bounds(0, 1).")
-        if support and any(isinstance(array, cp.Expression) for array in support.arrays().values()):
+        if support and support.has_parameters:
             raise DataError("support has a parameter, but must hold the data. Give it numbers.")
         norm = NormBall(p, radius=radius)
         self._set(points=None, weights=None, radius=norm.radius, order=order, norm=norm)
